@@ -22,7 +22,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         expected_offsets: vec![ExpectedOffset { topic: "orders".into(), partition: 1, offset: 40 }],
     };
     let replies = [Ok(Fetched { batches: vec![batch; 2], ..Fetched::default() }), Err(Error::unknown_topic("orders"))]
-        .map(|result| PartitionReply { topic: "orders".into(), partition: 1, result });
+        .map(|result| PartitionReply { topic: "orders".into(), topic_id: None, partition: 1, result });
     vec![encode_appends(&[append]).unwrap().into(), encode_fetched(&replies, &Plain {}).into()]
 }
 

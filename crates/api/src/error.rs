@@ -164,6 +164,12 @@ impl Error {
             .with(|facts| facts.topic = Some(name.into()))
     }
 
+    /// For a reader whose offsets are those of a deleted topic of this name.
+    pub fn replaced_topic(topic: &str) -> Self {
+        let detail = format!("topic {topic:?} was deleted and made anew; subscribe to it afresh");
+        Self::new(Code::UnknownTopic, detail).with(|facts| facts.topic = Some(topic.into()))
+    }
+
     pub fn unknown_partition(topic: &str, partition: u32, count: u32) -> Self {
         let detail = format!("topic {topic:?} has no partition {partition}; it has 0 to {}", count.saturating_sub(1));
         Self::new(Code::UnknownPartition, detail).at(topic, partition)

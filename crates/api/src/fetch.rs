@@ -80,6 +80,15 @@ impl Fetched {
 #[derive(Clone, Debug)]
 pub struct PartitionReply {
     pub topic: String,
+    /// Which topic of that name answered. An error may have none.
+    pub topic_id: Option<String>,
     pub partition: u32,
     pub result: Result<Fetched>,
+}
+
+impl PartitionReply {
+    /// Whether the name now belongs to another topic than `topic_id`, so that offsets kept for it mean nothing.
+    pub fn is_from_another(&self, topic_id: &str) -> bool {
+        self.topic_id.as_deref().is_some_and(|answered| answered != topic_id)
+    }
 }

@@ -150,6 +150,8 @@ struct FetchHeader<T> {
 #[serde(default)]
 struct PartitionHeader {
     topic: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    topic_id: Option<String>,
     partition: u32,
     offset: u64,
     next_offset: u64,
@@ -167,7 +169,8 @@ pub struct Plain {}
 /// The fields of `extra`, a struct, join the header.
 pub fn encode_fetched(replies: &[PartitionReply], extra: &impl Serialize) -> Bytes {
     let describe = |reply: &PartitionReply| {
-        let named = PartitionHeader { topic: reply.topic.clone(), partition: reply.partition, ..Default::default() };
+        let (topic, topic_id) = (reply.topic.clone(), reply.topic_id.clone());
+        let named = PartitionHeader { topic, topic_id, partition: reply.partition, ..Default::default() };
         match &reply.result {
             Ok(fetched) => PartitionHeader {
                 offset: fetched.offset,
@@ -205,6 +208,7 @@ pub fn decode_fetched<T: DeserializeOwned>(frame: &Bytes) -> Result<(Vec<Partiti
         };
         Ok(PartitionReply {
             topic: header.topic,
+            topic_id: header.topic_id,
             partition: header.partition,
             result: header.error.map_or(Ok(fetched), Err),
         })

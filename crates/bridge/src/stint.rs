@@ -124,7 +124,7 @@ impl<'a> Stint<'a> {
         }
 
         let log = &self.bridge.log;
-        // A fetch goes by name, so only a later look shows which topic of that name answered.
+        // Looking afterwards also shows whether the topic has grown, gone, or stopped being pushed.
         let fetched = async { Ok::<_, Error>((log.fetch(&request).await?, log.reload_topic(&self.topic.name).await?)) };
         match fetched.await {
             Ok((replies, topic)) if topic.id == self.topic.id && topic.config.fanout => {
@@ -142,7 +142,7 @@ impl<'a> Stint<'a> {
         Ok(true)
     }
 
-    fn accept(&mut self, PartitionReply { topic, partition, result }: PartitionReply) {
+    fn accept(&mut self, PartitionReply { topic, partition, result, .. }: PartitionReply) {
         let lane = &mut self.lanes[partition as usize];
         let error = match result {
             Ok(fetched) => return lane.accept(fetched, self.env.now_ms()),

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use wadi_api::fetch::{FetchRequest, PartitionRequest, Position};
+use wadi_api::fetch::{FetchRequest, PartitionReply, PartitionRequest, Position};
 use wadi_api::group::Start;
 use wadi_api::topic::PartitionOffsets;
 use wadi_api::{Code, Error, Result};
+use wadi_core::format::TopicId;
 use wadi_core::topics::Topic;
 
 use crate::Groups;
@@ -22,7 +23,22 @@ pub fn at(topic: &str, partition: u32, position: Position) -> PartitionRequest {
     PartitionRequest { topic: topic.into(), partition, position }
 }
 
+/// Whether the reply shows that this topic has been deleted, whether or not another has its name.
+pub fn has_lost(reply: &PartitionReply, topic: TopicId) -> bool {
+    reply.is_from_another(&topic.to_string())
+        || reply.result.as_ref().is_err_and(|error| error.code == Code::UnknownTopic)
+}
+
 impl Groups {
+    /// A fetch from this very topic, and not from a later one of its name.
+    pub(crate) async fn fetch_from(&self, topic: &Topic, request: &FetchRequest) -> Result<Vec<PartitionReply>> {
+        let (replies, id) = (self.log.fetch(request).await?, topic.id.to_string());
+        if replies.iter().any(|reply| reply.is_from_another(&id)) {
+            return Err(Error::unavailable(format!("topic {:?} was just replaced", topic.name)));
+        }
+        Ok(replies)
+    }
+
     pub(crate) async fn live_topic(&self, name: &str) -> Result<Option<Arc<Topic>>> {
         if_exists(self.log.reload_topic(name).await)
     }
@@ -35,10 +51,7 @@ impl Groups {
             Start::Earliest | Start::Offset(_) => Position::Earliest,
         };
         let partitions = (0..topic.config.partitions).map(|partition| at(&topic.name, partition, position)).collect();
-        let replies = self.log.fetch(&FetchRequest { max_records: 0, ..FetchRequest::new(partitions) }).await?;
-        if self.log.topic(&topic.name).await?.id != topic.id {
-            return Err(Error::unavailable(format!("topic {:?} was just replaced", topic.name)));
-        }
+        let replies = self.fetch_from(topic, &FetchRequest { max_records: 0, ..FetchRequest::new(partitions) }).await?;
         let resolved = replies.into_iter().map(|reply| {
             let fetched = reply.result?;
             let (start_offset, end_offset) = (fetched.start_offset, fetched.end_offset);

@@ -38,6 +38,7 @@ fn any_reply(rng: &mut Rng) -> PartitionReply {
     let error = Error::new(Code::OffsetOutOfRange, text(rng)).with(|facts| facts.end_offset = Some(u64::MAX));
     PartitionReply {
         topic: text(rng),
+        topic_id: rng.bool().then(|| text(rng)),
         partition: rng.u32(..),
         result: if rng.bool() { Ok(fetched) } else { Err(error) },
     }
@@ -114,7 +115,8 @@ fn a_frame_cut_anywhere_is_refused() {
         refused(frame::decode_appends(&produce.slice(..length)), Code::Malformed, "");
     }
     let result = Ok(Fetched { batches: vec![small_batch()], ..Fetched::default() });
-    let fetch = frame::encode_fetched(&[PartitionReply { topic: "t".into(), partition: 0, result }], &Plain {});
+    let fetch =
+        frame::encode_fetched(&[PartitionReply { topic: "t".into(), topic_id: None, partition: 0, result }], &Plain {});
     for length in 0..fetch.len() {
         refused(frame::decode_fetched::<Plain>(&fetch.slice(..length)), Code::Malformed, "");
     }
@@ -150,7 +152,8 @@ fn fullest_reply(others: impl Fn(&str, Fetched) -> Result<Fetched>) -> Fetched {
     let topic = "t".repeat(limits::NAME_BYTES);
     let big = 1 << 62;
     let empty = Fetched { offset: big, batches: vec![], next_offset: big + 4, start_offset: big, end_offset: big + 4 };
-    let reply = |result| PartitionReply { topic: topic.clone(), partition: 999, result };
+    let reply =
+        |result| PartitionReply { topic: topic.clone(), topic_id: Some("f".repeat(24)), partition: 999, result };
     let mut replies = vec![reply(others(&topic, empty.clone())); limits::FETCH_PARTITIONS];
     let batch = build(&[valued(0, vec![0; limits::FETCH_BYTES / 4 - 80])], Compression::None);
     replies[0] = reply(Ok(Fetched { batches: vec![batch; 4], ..empty }));

@@ -4,14 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use wadi_api::Result;
 use wadi_api::batch::Batch;
-use wadi_api::fetch::{Fetched, Position};
+use wadi_api::fetch::{Fetched, PartitionReply, Position};
 use wadi_api::record::ConsumedRecord;
+use wadi_api::{Error, Result};
 
 pub(super) type Key = (Arc<str>, u32);
 
 pub(super) struct Cursor {
+    /// The topic that the offsets belong to, once it is known.
+    pub topic_id: Option<String>,
     /// Where the next fetch starts.
     pub fetch_from: Position,
     /// The next offset to hand to the caller, once it is known.
@@ -30,6 +32,7 @@ pub(super) struct Cursor {
 impl Cursor {
     pub fn new(from: Position) -> Self {
         Self {
+            topic_id: None,
             fetch_from: from,
             position: if let Position::Offset(offset) = from { Some(offset) } else { None },
             end_offset: None,
@@ -56,6 +59,15 @@ impl Cursor {
 
     pub fn has_records(&self) -> bool {
         !self.batches.is_empty()
+    }
+
+    /// Refuses a reply from another topic of the same name.
+    pub fn verify(&mut self, reply: PartitionReply) -> Result<Fetched> {
+        if self.topic_id.as_ref().is_some_and(|id| reply.is_from_another(id)) {
+            return Err(Error::replaced_topic(&reply.topic));
+        }
+        self.topic_id = self.topic_id.take().or(reply.topic_id);
+        reply.result
     }
 
     pub fn accept(&mut self, fetched: Fetched, stop_at_end: bool) {

@@ -3,12 +3,12 @@
 mod cursor;
 mod options;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
-use wadi_api::fetch::{FetchRequest, Fetched, PartitionReply, PartitionRequest, Position};
+use wadi_api::fetch::{FetchRequest, PartitionReply, PartitionRequest, Position};
 use wadi_api::record::ConsumedRecord;
 use wadi_api::topic::TopicDescription;
 use wadi_api::{Code, Error, Result, limits};
@@ -34,8 +34,6 @@ pub struct Consumer {
     cursors: BTreeMap<Key, Cursor>,
     /// The id and partition count of each subscribed topic.
     subscribed: BTreeMap<String, (String, u32)>,
-    /// Subscribed topics whose names now belong to others, where the old positions mean nothing.
-    replaced: BTreeSet<String>,
     fetches: JoinSet<Answer>,
     refreshes: JoinSet<(String, Result<TopicDescription>)>,
     /// Running fetches that will not wait for records.
@@ -46,13 +44,12 @@ pub struct Consumer {
 
 impl Client {
     pub fn consumer(&self, options: ConsumerOptions) -> Consumer {
-        let (cursors, subscribed, replaced, fetches, refreshes) = Default::default();
+        let (cursors, subscribed, fetches, refreshes) = Default::default();
         Consumer {
             client: self.clone(),
             options,
             cursors,
             subscribed,
-            replaced,
             fetches,
             refreshes,
             catching_up: 0,
@@ -66,11 +63,11 @@ impl Consumer {
     pub async fn subscribe(&mut self, topic: &str, from: Position) -> Result<()> {
         let described = self.client.offsets(topic).await?;
         let name: Arc<str> = topic.into();
-        self.replaced.remove(topic);
         self.cursors.retain(|key, _| key.0 != name);
         for offsets in &described.partitions {
             let mut cursor =
                 Cursor::new(if from == Position::Latest { Position::Offset(offsets.end_offset) } else { from });
+            cursor.topic_id = Some(described.summary.id.clone());
             cursor.stop_at = self.options.stop_at_end.then_some(offsets.end_offset);
             self.cursors.insert((name.clone(), offsets.partition), cursor);
         }
@@ -85,8 +82,12 @@ impl Consumer {
     /// Starts reading a partition, or moves to another place in it.
     pub fn assign(&mut self, topic: &str, partition: u32, from: Position) {
         let key = (topic.into(), partition);
-        let stop_at = self.cursors.get(&key).and_then(|cursor| cursor.stop_at);
-        self.cursors.entry(key).insert_entry(Cursor::new(from)).get_mut().stop_at = stop_at;
+        let mut cursor = Cursor::new(from);
+        match self.cursors.remove(&key) {
+            Some(old) => (cursor.topic_id, cursor.stop_at) = (old.topic_id, old.stop_at),
+            None => cursor.topic_id = self.subscribed.get(topic).map(|(id, _)| id.clone()),
+        }
+        self.cursors.insert(key, cursor);
         self.cancel_fetches();
     }
 
@@ -120,10 +121,6 @@ impl Consumer {
     /// [end](Self::is_finished). Cancelling the call loses nothing, and after an error it can be made again.
     pub async fn poll(&mut self) -> Result<Vec<ConsumedRecord>> {
         loop {
-            if let Some(topic) = self.replaced.iter().find(|topic| self.cursors.keys().any(|key| *key.0 == **topic)) {
-                let detail = format!("topic {topic:?} was deleted and made anew; subscribe to it again");
-                return Err(Error::new(Code::UnknownTopic, detail).with(|facts| facts.topic = Some(topic.clone())));
-            }
             let records = self.hand_out()?;
             if !records.is_empty() || self.is_finished() {
                 return Ok(records);
@@ -228,13 +225,13 @@ impl Consumer {
         let replies = answer.replies?;
         let batches = replies.iter().flat_map(|reply| &reply.result).flat_map(|fetched| &fetched.batches);
         self.backlog = batches.map(|batch| batch.size()).sum::<usize>() >= self.options.fetch_bytes / 4;
-        let absorbed = answer.keys.iter().zip(replies).map(|(key, reply)| self.absorb_one(key, reply.result));
+        let absorbed = answer.keys.iter().zip(replies).map(|(key, reply)| self.absorb_one(key, reply));
         absorbed.fold(Ok(()), Result::and)
     }
 
-    fn absorb_one(&mut self, key: &Key, result: Result<Fetched>) -> Result<()> {
+    fn absorb_one(&mut self, key: &Key, reply: PartitionReply) -> Result<()> {
         let cursor = self.cursors.get_mut(key).expect("a change of assignment cancels every fetch");
-        let error = match result {
+        let error = match cursor.verify(reply) {
             Ok(fetched) => {
                 cursor.accept(fetched, self.options.stop_at_end);
                 return Ok(());
@@ -271,7 +268,6 @@ impl Consumer {
         // Whatever is wrong, the fetches will report it.
         let (Ok(described), Some((id, count))) = (described, self.subscribed.get_mut(&topic)) else { return };
         if described.summary.id != *id {
-            self.replaced.insert(topic);
             return;
         }
         let added = *count..described.summary.config.partitions;

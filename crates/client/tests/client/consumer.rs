@@ -136,20 +136,29 @@ fn a_new_partition_is_read_from_its_start() {
 
 #[test]
 fn a_topic_made_anew_is_not_taken_for_the_old_one() {
-    run(async {
-        let network = Network::with_topic(1).await;
-        write(&network, 0, 0..2).await;
-        let mut consumer = subscribed(&network, ConsumerOptions::default(), Position::Latest).await;
-        network.admin().delete_topic("t").await.unwrap();
-        network.admin().create_topic("t", &TopicSettings::default()).await.unwrap();
-        write(&network, 0, 10..15).await;
-        sleep(ms(31_000)).await;
-        for _ in 0..2 {
-            assert_eq!(consumer.poll().await.unwrap_err().code, Code::UnknownTopic);
-        }
-        consumer.subscribe("t", Position::Earliest).await.unwrap();
-        assert_eq!(next(&mut consumer).await, [10, 11, 12, 13, 14]);
-    });
+    // The old position is inside the new topic, or past its end.
+    for (is_subscribed, last) in [(true, 15), (true, 11), (false, 15), (false, 11)] {
+        run(async {
+            let network = Network::with_topic(1).await;
+            write(&network, 0, 0..2).await;
+            let mut consumer = network.client().consumer(ConsumerOptions::default().out_of_range(OutOfRange::Earliest));
+            match is_subscribed {
+                true => consumer.subscribe("t", Position::Earliest).await.unwrap(),
+                false => consumer.assign("t", 0, Position::Earliest),
+            }
+            assert_eq!(next(&mut consumer).await, [0, 1]);
+            consumer.assign("t", 0, Position::Offset(2));
+            network.admin().delete_topic("t").await.unwrap();
+            network.admin().create_topic("t", &TopicSettings::default()).await.unwrap();
+            write(&network, 0, 10..last).await;
+            for _ in 0..2 {
+                let error = consumer.poll().await.unwrap_err();
+                assert!(error.code == Code::UnknownTopic && error.detail.contains("made anew"), "{error}");
+            }
+            consumer.subscribe("t", Position::Earliest).await.unwrap();
+            assert_eq!(next(&mut consumer).await, Vec::from_iter(10..last));
+        });
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ use wadi_api::fetch::{Fetched, PartitionRequest, Position};
 use wadi_api::{Code, Error, Result};
 
 use super::PARALLEL_LOOKUPS;
+use crate::format::TopicId;
 use crate::journal::{Counters, Journal};
 use crate::topics::Topic;
 use crate::{Log, concurrently};
@@ -19,6 +20,7 @@ pub(super) struct Cursor {
 
 pub(super) struct Reading<'a> {
     pub asked: &'a PartitionRequest,
+    pub topic_id: Option<TopicId>,
     pub cursor: Result<Cursor>,
 }
 
@@ -91,7 +93,8 @@ impl Log {
         let topics: BTreeMap<&str, _> = wanted.keys().copied().zip(opened).collect();
         let cursors =
             concurrently(PARALLEL_LOOKUPS, asked.iter().map(|one| self.open_cursor(&topics[&*one.topic], one))).await;
-        asked.iter().zip(cursors).map(|(asked, cursor)| Reading { asked, cursor }).collect()
+        let id_of = |asked: &PartitionRequest| topics[&*asked.topic].as_ref().ok().map(|topic| topic.id);
+        asked.iter().zip(cursors).map(|(asked, cursor)| Reading { asked, topic_id: id_of(asked), cursor }).collect()
     }
 
     async fn open_cursor(&self, topic: &Result<Arc<Topic>>, asked: &PartitionRequest) -> Result<Cursor> {

@@ -39,8 +39,9 @@ impl Log {
             if request.max_records > 0 && self.fill(&mut readings, request).await {
                 env.metrics.record(Metric::ReadMs, (env.now_ms() - started_ms) as f64);
             }
-            let reply = |Reading { asked, cursor }| PartitionReply {
+            let reply = |Reading { asked, topic_id, cursor }| PartitionReply {
                 topic: asked.topic.clone(),
+                topic_id: topic_id.map(|id| id.to_string()),
                 partition: asked.partition,
                 result: cursor.map(|cursor| cursor.fetched),
             };

@@ -126,7 +126,7 @@ impl Subscriber {
     pub async fn resume(&mut self, bookmark: &Bookmark) -> Result<()> {
         let described = self.describe(&bookmark.topic).await?;
         if described.summary.id != bookmark.topic_id {
-            return Err(topic::recreated(&bookmark.topic));
+            return Err(Error::replaced_topic(&bookmark.topic));
         }
         for (partition, offset) in (0..).zip(&bookmark.offsets) {
             if described.partitions.get(partition as usize).is_none_or(|offsets| *offset > offsets.end_offset) {

@@ -33,7 +33,7 @@ pub struct Pulled {
     pub described: TopicDescription,
 }
 
-/// A fetch goes by name. Describing the topic afterwards shows which topic of that name answered.
+/// Describes the topic after the fetch, so that the description also vouches for the replies.
 pub async fn pull(origin: Arc<dyn Origin>, topic: String, request: FetchRequest) -> Result<Pulled> {
     let replies = if request.partitions.is_empty() { Vec::new() } else { fetch(&*origin, &request).await? };
     Ok(Pulled { described: origin.offsets(&topic).await?, topic, replies })

@@ -7,7 +7,7 @@ use wadi_api::batch::Batch;
 use wadi_api::fetch::{Fetched, PartitionRequest, Position};
 use wadi_api::record::ConsumedRecord;
 use wadi_api::topic::TopicDescription;
-use wadi_api::{Code, Error, Record, Result};
+use wadi_api::{Error, Record, Result};
 
 use crate::envelope::Envelope;
 
@@ -84,7 +84,7 @@ impl Topic {
     /// Makes sure that the name still means this topic, and takes on any new partitions.
     pub fn confirm(&mut self, described: &TopicDescription) -> Result<()> {
         if described.summary.id != self.id {
-            return Err(recreated(&self.name));
+            return Err(Error::replaced_topic(&self.name));
         }
         let added = described.partitions.iter().skip(self.places.len());
         // The stream may already have brought their first records, while they were strangers.
@@ -147,9 +147,4 @@ impl Topic {
         }
         Ok(None)
     }
-}
-
-pub fn recreated(topic: &str) -> Error {
-    let detail = format!("topic {topic:?} was deleted and made anew; subscribe to it afresh");
-    Error::new(Code::UnknownTopic, detail).with(|facts| facts.topic = Some(topic.into()))
 }

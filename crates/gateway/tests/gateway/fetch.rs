@@ -78,7 +78,7 @@ async fn a_gap_is_spanned_by_empty_batches() {
     ];
     for (batches, next_offset, expected) in cases {
         let result = Ok(Fetched { offset: 5, batches, next_offset, start_offset: 0, end_offset: next_offset });
-        let reply = PartitionReply { topic: "t".into(), partition: 0, result };
+        let reply = PartitionReply { topic: "t".into(), topic_id: None, partition: 0, result };
         wadi.inject("/fetch", Fault::Answer(frame::encode_fetched(&[reply], &frame::Plain {})));
         assert_eq!(spans(&partitions(kafka.call(12, &fetch_request(&[("t", 0, 5)], 0)).await)[0]), expected);
     }

@@ -15,7 +15,7 @@ use wadi_core::store::Consistency;
 
 use super::roster::{Roster, Slot};
 use super::seat::Seat;
-use crate::start::{at, if_exists};
+use crate::start::{at, has_lost};
 use crate::{Groups, keys};
 
 /// How often a waiting poll looks at the roster.
@@ -68,12 +68,8 @@ impl Groups {
         let fetch =
             FetchRequest { max_records: poll.max_records.unwrap_or(usize::MAX), max_bytes, ..request(seat, &slots) };
         let replies = self.log.fetch(&fetch).await?;
-        // The fetch has brought this instance's copy of each topic up to date.
-        for place in slots.iter().map(|slot| slot.0).collect::<BTreeSet<u8>>() {
-            let tracked = seat.roster.topic((place, 0));
-            if if_exists(self.log.topic(&tracked.name).await)?.is_none_or(|topic| topic.id != tracked.id) {
-                return Ok(None);
-            }
+        if slots.iter().zip(&replies).any(|(slot, reply)| has_lost(reply, seat.roster.topic(*slot).id)) {
+            return Ok(None);
         }
         for (slot, mut reply) in slots.into_iter().zip(replies) {
             read.expired.extend(pass_expired(&mut reply, seat.held[&slot].next_offset));

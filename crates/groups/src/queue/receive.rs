@@ -203,10 +203,7 @@ impl Groups {
             let offset = run.first.max(span.next_offset);
             let fetch = FetchRequest::one(&topic.name, partition, Position::Offset(offset));
             let fetch = FetchRequest { max_records: (run.offsets().end - offset) as usize, ..fetch };
-            let reply = self.log.fetch(&fetch).await?.pop().map(|reply| reply.result);
-            if self.log.topic(&topic.name).await?.id != topic.id {
-                return Err(Error::unavailable(format!("topic {:?} was just replaced", topic.name)));
-            }
+            let reply = self.fetch_from(topic, &fetch).await?.pop().map(|reply| reply.result);
             let fetched = match reply.unwrap_or_else(|| Ok(Fetched::default())) {
                 Err(error) if error.code == Code::OffsetOutOfRange && error.facts.start_offset > Some(offset) => {
                     Fetched { next_offset: error.facts.start_offset.unwrap_or(0), ..Fetched::default() }

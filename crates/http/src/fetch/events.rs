@@ -183,7 +183,7 @@ impl Feed {
         let log = self.call.permit(Action::Consume, [name])?;
         let positions = self.next_offsets.iter().map(|(partition, offset)| (*partition, Position::Offset(*offset)));
         let replies = log.fetch(&FetchRequest { max_bytes: ROUND_BYTES, wait_ms, ..self.request(positions) }).await?;
-        if !log.in_time(log.topic(name)).await?.id.to_string().starts_with(&self.tag) {
+        if replies.iter().flat_map(|reply| &reply.topic_id).any(|id| !id.starts_with(&self.tag)) {
             return Err(replaced(name));
         }
         let mut read =

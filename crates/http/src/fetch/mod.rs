@@ -15,6 +15,7 @@ use crate::call::Call;
 use crate::reply;
 use crate::routes::Routes;
 use write::{Shape, fetched};
+pub(crate) use write::{open_partition, write_error};
 
 pub(crate) fn routes() -> Routes {
     let one_query = &["offset", "timestamp", "max_records", "max_bytes", "wait_ms", "format"];
@@ -34,7 +35,7 @@ async fn one(call: Call) -> Result<Response> {
     if call.accepts_frames() {
         return Ok(fetched(&call, replies, shape, &frame::Plain {}));
     }
-    Ok(reply::of(StatusCode::OK, reply::JSON, write::one_partition(read, shape)?))
+    Ok(reply::of(StatusCode::OK, reply::JSON, write::one_partition(&replies[0], read, shape)?))
 }
 
 async fn many(call: Call) -> Result<Response> {

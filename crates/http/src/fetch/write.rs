@@ -65,25 +65,30 @@ pub(crate) fn fetched(call: &Call, mut replies: Vec<PartitionReply>, shape: Shap
     reply::of(StatusCode::OK, reply::JSON, out)
 }
 
-pub(super) fn one_partition(fetched: &Fetched, shape: Shape) -> Result<Vec<u8>> {
+pub(super) fn one_partition(reply: &PartitionReply, fetched: &Fetched, shape: Shape) -> Result<Vec<u8>> {
     let bytes = shape.max_bytes.min(limits::FETCH_BYTES);
     let mut out = Vec::with_capacity(likely_bytes(fetched).min(bytes) + PARTITION_BYTES);
-    out.push(b'{');
+    out.extend_from_slice(&open_partition(reply));
     let mut budget = ReplyBudget { bytes, records: shape.max_records, at_least_one: true };
     write_fetched_fields(&mut out, fetched, shape.format, &mut budget)?;
     out.extend_from_slice(b"}\n");
     Ok(out)
 }
 
-fn open_partition(reply: &PartitionReply) -> Vec<u8> {
+/// The start of a partition's object: whose it is, and its error if it has one.
+pub(crate) fn open_partition(reply: &PartitionReply) -> Vec<u8> {
     let mut out = b"{\"topic\":".to_vec();
     write_text(&mut out, &reply.topic);
+    if let Some(id) = &reply.topic_id {
+        out.extend_from_slice(b",\"topic_id\":");
+        write_text(&mut out, id);
+    }
     out.extend_from_slice(format!(",\"partition\":{},", reply.partition).as_bytes());
     reply.result.as_ref().err().into_iter().for_each(|error| write_error(&mut out, error));
     out
 }
 
-fn write_error(out: &mut Vec<u8>, error: &wadi_api::Error) {
+pub(crate) fn write_error(out: &mut Vec<u8>, error: &wadi_api::Error) {
     out.extend_from_slice(b"\"error\":");
     serde_json::to_writer(out, error).expect("errors have string keys");
 }

@@ -3,13 +3,14 @@
 use axum::response::Response;
 use http::StatusCode;
 use wadi_api::group::Poll;
-use wadi_api::json::{ReplyBudget, write_fetched_fields, write_text};
+use wadi_api::json::{ReplyBudget, write_fetched_fields};
 use wadi_api::{Result, frame, limits};
 use wadi_groups::Polled;
 
 use super::{permit, permit_topics};
 use crate::access::Action;
 use crate::call::Call;
+use crate::fetch::{open_partition, write_error};
 use crate::{problem, reply};
 
 /// Leaves room in Lambda's reply for the cursor, the assignment and errors.
@@ -39,18 +40,17 @@ fn to_json(call: &Call, mut polled: Polled, poll: &Poll) -> Vec<u8> {
     let mut budget = ReplyBudget { bytes, records: poll.max_records.unwrap_or(usize::MAX), at_least_one: true };
     let mut out = b"{\"partitions\":[".to_vec();
     for (index, reply) in polled.partitions.iter_mut().enumerate() {
-        out.extend_from_slice(if index == 0 { b"{\"topic\":" } else { b",{\"topic\":" });
-        write_text(&mut out, &reply.topic);
-        out.extend_from_slice(format!(",\"partition\":{},", reply.partition).as_bytes());
+        out.extend((index > 0).then_some(b','));
+        out.extend_from_slice(&open_partition(reply));
         if let Ok(fetched) = &mut reply.result {
             match write_fetched_fields(&mut out, fetched, poll.format, &mut budget) {
                 Ok(next_offset) => fetched.next_offset = next_offset,
-                Err(error) => reply.result = Err(problem::finish_part(error, call.id())),
+                Err(error) => {
+                    let error = problem::finish_part(error, call.id());
+                    write_error(&mut out, &error);
+                    reply.result = Err(error);
+                }
             }
-        }
-        if let Err(error) = &reply.result {
-            out.extend_from_slice(b"\"error\":");
-            serde_json::to_writer(&mut out, error).expect("errors have string keys");
         }
         out.push(b'}');
     }
