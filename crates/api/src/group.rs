@@ -138,6 +138,9 @@ pub struct Expired {
 pub struct Commit {
     pub cursor: Option<String>,
     pub generation: Option<i32>,
+    /// With `generation`: commit only while the group lists this member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
     /// Left out, all that was delivered up to `cursor`.
     pub offsets: Option<Vec<Offset>>,
 }

@@ -189,7 +189,7 @@ impl Session {
         if sent.offsets.is_empty() {
             return Ok(());
         }
-        let commit = Commit { cursor, generation: None, offsets: Some(sent.offsets.clone()) };
+        let commit = Commit { cursor, offsets: Some(sent.offsets.clone()), ..Commit::default() };
         let committed = client.commit_offsets(&self.group, &commit).await?;
         self.update(|ledger| ledger.note_committed(&sent, &committed.refused));
         self.check_refused(&committed.refused)
@@ -278,7 +278,7 @@ impl Session {
             let detail = "the member lost its partitions, or has none yet; poll again";
             return Err(Error::new(Code::Fenced, detail).not_written());
         }
-        let outcome = send(Commit { cursor, generation: None, offsets: Some(sent.offsets.clone()) }).await?;
+        let outcome = send(Commit { cursor, offsets: Some(sent.offsets.clone()), ..Commit::default() }).await?;
         self.update(|ledger| ledger.note_committed(&sent, &[]));
         Ok(outcome)
     }

@@ -67,13 +67,17 @@ async fn commit<'a>(
     check_name(name)?;
     // A consumer that picks its own partitions has no generation.
     let generation = Some(request.generation_id_or_member_epoch).filter(|generation| *generation >= 0);
+    let claim = Claim { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+    let check = |generation| store::update(client, name, move |group, _| group.may_commit(claim, generation));
     if let Some(generation) = generation {
-        let claim = Claim { id: &request.member_id, instance: request.group_instance_id.as_deref() };
-        store::update(client, name, |group, _| group.may_commit(claim, generation)).await?;
+        check(generation).await?;
     }
+    // Only a static member can be replaced within a generation.
+    let member = generation.and(request.group_instance_id.as_ref()).map(|_| request.member_id.to_string());
     while !offsets.is_empty() {
-        // The deployment checks the generation again as it writes.
-        let commit = Commit { cursor: None, generation, offsets: Some(offsets.values().cloned().collect()) };
+        // The deployment checks the generation and the member again as it writes.
+        let listed = Some(offsets.values().cloned().collect());
+        let commit = Commit { cursor: None, generation, member: member.clone(), offsets: listed };
         let Err(error) = client.commit_offsets(name, &commit).await else { break };
         let is_missing = |_: &Place, offset: &mut Offset| {
             Some(&offset.topic) == error.facts.topic.as_ref()
@@ -82,7 +86,10 @@ async fn commit<'a>(
         let missing: Vec<_> = match error.code {
             _ if error.written == Some(Written::Maybe) => Vec::new(),
             Code::UnknownTopic | Code::UnknownPartition => offsets.extract_if(.., is_missing).collect(),
-            Code::Fenced => return Err(Kafka::IllegalGeneration),
+            // The group knows which of Kafka's errors this is.
+            Code::Fenced => {
+                return check(request.generation_id_or_member_epoch).await.and(Err(Kafka::IllegalGeneration));
+            }
             Code::Conflict => return Err(Kafka::UnknownMemberId),
             Code::TooLarge => return Err(Kafka::InvalidCommitOffsetSize),
             _ => Vec::new(),

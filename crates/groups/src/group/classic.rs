@@ -1,7 +1,8 @@
 //! Shared state for gateways that run Kafka's classic group protocol.
 //!
 //! The server runs none of that protocol. It keeps a document, replaced by compare-and-set, and a heartbeat for each
-//! member. The generation is copied into the roster in the same transaction, where it fences commits.
+//! member. The generation is copied into the roster in the same transaction, where it fences commits. The roster also
+//! changes whenever a member goes, so that a commit which saw it listed cannot land afterwards.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -147,8 +148,10 @@ impl Groups {
             let mut roster = self.without_polling_members(group).await?;
             let classic = (!state.members.is_empty()).then_some(state.generation);
             let had_classic = (!document.members.is_empty()).then_some(document.generation);
+            let staying: BTreeSet<&String> = state.members.iter().map(|member| &member.id).collect();
+            let loses_member = document.members.iter().any(|listed| !staying.contains(&listed.id));
             let mut actions = vec![document.replace(env, document.followed_by(state, env.now_ms()))];
-            if classic != had_classic || classic != roster.classic || !roster.exists() {
+            if loses_member || classic != had_classic || classic != roster.classic || !roster.exists() {
                 actions.extend(roster.advance(env, group, Roster { classic, ..roster.value.clone() }));
             }
             if tries.write(actions).await? {
@@ -175,6 +178,15 @@ impl Groups {
             }
         };
         self.log.in_time(beat).await
+    }
+
+    /// Call it after reading the roster that the commit will replace.
+    pub(super) async fn check_listed(&self, group: &str, member: &str) -> Result<()> {
+        let document = Seen::<Document>::read(self.env(), keys::classic(group)).await?;
+        if !document.members.iter().any(|listed| listed.id == member) {
+            return Err(Error::new(Code::Fenced, format!("group {group:?} no longer has this member")));
+        }
+        Ok(())
     }
 
     /// The roster, once classic members that have all fallen silent are cleared away.

@@ -60,6 +60,7 @@ fn check(group: &str, commit: &Commit) -> Result<Option<Cursor>> {
     check_name("group", group)?;
     match (&commit.cursor, commit.generation, &commit.offsets) {
         (Some(_), Some(_), _) => Err(Error::invalid("a commit has a cursor or a generation, not both")),
+        (_, None, _) if commit.member.is_some() => Err(Error::invalid("a commit's member needs a generation")),
         (Some(cursor), None, offsets) => {
             check_member_offsets(offsets.as_deref())?;
             Cursor::decode(group, cursor).map(Some)
@@ -104,6 +105,9 @@ impl Groups {
         };
         if let Some(generation) = commit.generation.filter(|_| commit.generation != roster.classic) {
             return Err(Error::new(Code::Fenced, format!("group {group:?} is not in generation {generation}")));
+        }
+        if let Some(member) = &commit.member {
+            self.check_listed(group, member).await?;
         }
         let (mut next, mut topics) = (roster.value.clone(), BTreeMap::new());
         for wanted in commit.offsets.iter().flatten() {

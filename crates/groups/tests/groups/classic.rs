@@ -12,7 +12,7 @@ pub fn state(version: u64, generation: i32) -> Classic {
 
 pub fn commit(generation: Option<i32>, offset: u64) -> Commit {
     let offset = Offset { metadata: "note".into(), ..Offset::new("t", 0, offset) };
-    Commit { cursor: None, generation, offsets: Some(vec![offset]) }
+    Commit { generation, offsets: Some(vec![offset]), ..Commit::default() }
 }
 
 #[test]
@@ -33,6 +33,31 @@ fn the_document_changes_by_compare_and_set_and_its_generation_fences_commits() {
             (described.protocol, described.partitions[0].member.as_deref()),
             (Protocol::Classic, Some("kafka #1"))
         );
+    });
+}
+
+#[test]
+fn a_stalled_commit_does_not_land_once_its_member_is_replaced_within_the_generation() {
+    run(async {
+        let (world, groups) = setup(1).await;
+        let version = groups.put_classic("g", &state(0, 1)).await.unwrap().version;
+        let by = |member: &str, offset| Commit { member: Some(member.into()), ..commit(Some(1), offset) };
+        groups.commit("g", &by("kafka #1", 4)).await.unwrap();
+
+        let (gate, older_self, stale) =
+            (world.hold(|call| call.request.is_write()), instance(&world), by("kafka #1", 5));
+        let stalled = tokio::spawn(async move { older_self.commit("g", &stale).await });
+        gate.reached().await;
+        let mut restarted = state(version, 1);
+        restarted.members[0].id = "kafka #2".into();
+        groups.put_classic("g", &restarted).await.unwrap();
+        gate.release();
+        fails(stalled.await.unwrap(), Code::Fenced, "no longer has this member");
+        assert_eq!(committed(&groups).await, [4]);
+
+        groups.commit("g", &by("kafka #2", 9)).await.unwrap();
+        fails(groups.commit("g", &Commit { generation: None, ..by("kafka #2", 1) }).await, Code::Invalid, "generation");
+        assert_eq!(committed(&groups).await, [9]);
     });
 }
 
