@@ -11,7 +11,7 @@ use wadi_api::{Error, Result, limits};
 use super::commit::{check_member_offsets, check_unconditional};
 use super::cursor::{Ahead, Cursor};
 use super::read::Read;
-use super::roster::Slot;
+use super::roster::{Slot, no_room};
 use super::seat::{Seat, delivered, fenced};
 use crate::cas::Tries;
 use crate::{Groups, check_lease};
@@ -127,6 +127,10 @@ impl Groups {
         for _ in 0..2 {
             if self.env().now_ms() >= cursor.sweep_ms || seat.held.values().any(|held| held.is_released) {
                 let reconciled = self.reconcile(group, None).await?;
+                // Reading on would leave the new partitions unread, and nobody would know.
+                if let Some(place) = reconciled.overgrown.intersection(&seat.member.topics).next() {
+                    return Err(no_room(&seat.roster.topic((*place, 0)).name));
+                }
                 cursor.sweep_ms = reconciled.sweep_ms;
                 if reconciled.roster.version != seat.roster.version {
                     seat = self.look_again(group, cursor, seat, poll).await?;

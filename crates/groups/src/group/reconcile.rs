@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use wadi_api::{Result, limits};
+use wadi_api::{Code, Result, limits};
 use wadi_core::concurrently;
 use wadi_core::env::Env;
 use wadi_core::store::{Action, TRANSACTION_ITEMS_MAX};
@@ -33,6 +33,8 @@ pub struct Reconciled {
     pub roster: Seen<Roster>,
     /// When to look again.
     pub sweep_ms: i64,
+    /// The places of topics that have grown past what the group can hold.
+    pub overgrown: BTreeSet<u8>,
 }
 
 /// A roster in the making, with the writes to pages that must go with it.
@@ -55,7 +57,8 @@ impl Groups {
         loop {
             let mut roster: Seen<Roster> = Seen::read(env, keys::roster(group)).await?;
             if joiner.is_some_and(|id| roster.seat_of(id).is_some()) {
-                return Ok(Reconciled { roster, sweep_ms: env.now_ms() + *limits::LEASE_MS.start() as i64 });
+                let sweep_ms = env.now_ms() + *limits::LEASE_MS.start() as i64;
+                return Ok(Reconciled { roster, sweep_ms, overgrown: BTreeSet::new() });
             }
             let pages = Pages::read(env, keys::all_pages(group)).await?;
             let now_ms = env.now_ms();
@@ -71,7 +74,7 @@ impl Groups {
             let mut change = Change { env, group, pages: &pages, now_ms, next, actions: vec![], is_partial: false };
             change.take_back();
             let topics = self.topics_of(&change.next, knocks.iter().map(|(.., knock)| *knock)).await?;
-            change.follow(&topics);
+            let overgrown = self.follow(&mut change.next, &topics).await?;
             for (id, page, knock) in knocks {
                 self.admit(&mut change, &topics, id, page, knock).await?;
             }
@@ -85,7 +88,7 @@ impl Groups {
                 actions.extend(roster.advance(env, group, next));
             }
             if tries.write(actions).await? && !is_partial {
-                return Ok(Reconciled { roster, sweep_ms });
+                return Ok(Reconciled { roster, sweep_ms, overgrown });
             }
         }
     }
@@ -98,6 +101,22 @@ impl Groups {
         names.extend(followed.map(|(_, tracked)| &tracked.name));
         let topics = concurrently(16, names.iter().map(|name| self.live_topic(name))).await;
         names.into_iter().zip(topics).map(|(name, topic)| Ok((name.clone(), topic?))).collect()
+    }
+
+    /// Takes in topics that have gone, grown or been replaced. Gives the places of those that no longer fit.
+    async fn follow(&self, roster: &mut Roster, topics: &Topics) -> Result<BTreeSet<u8>> {
+        for tracked in roster.topics.iter_mut().filter(|tracked| matches!(topics.get(&tracked.name), Some(None))) {
+            tracked.partitions.clear();
+        }
+        let mut overgrown = BTreeSet::new();
+        for topic in topics.values().flatten() {
+            let Some(place) = roster.place_of(&topic.name) else { continue };
+            match self.track(roster, topic, Some(0)).await {
+                Err(error) if error.code == Code::TooLarge => drop(overgrown.insert(place)),
+                tracked => drop(tracked?),
+            }
+        }
+        Ok(overgrown)
     }
 
     /// Like [`Roster::track`], but if the group is full, deleted topics give up their places first.
@@ -205,17 +224,6 @@ impl Change<'_> {
             }
         }
         self.actions.extend(pages.iter().map(Seen::delete));
-    }
-
-    /// Takes in topics that have grown, gone or been replaced.
-    fn follow(&mut self, topics: &Topics) {
-        for (name, topic) in topics {
-            let Some(place) = self.next.place_of(name) else { continue };
-            match topic {
-                Some(topic) => drop(self.next.track(topic, Some(0))),
-                None => self.next.topics[usize::from(place)].partitions.clear(),
-            }
-        }
     }
 
     /// Gives free partitions to their targets, and revokes those that another member holds.

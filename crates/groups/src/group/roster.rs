@@ -166,9 +166,13 @@ impl Roster {
     pub fn track(&mut self, topic: &Topic, fresh: Option<u64>) -> Result<u8> {
         let count = topic.config.partitions as usize;
         let blank = Tracked { name: topic.name.clone(), id: topic.id, partitions: vec![], metadata: BTreeMap::new() };
+        let others = self.topics.iter().filter(|tracked| tracked.name != topic.name);
+        if others.map(|tracked| tracked.partitions.len()).sum::<usize>() + count > limits::GROUP_PARTITIONS {
+            return Err(no_room(&topic.name));
+        }
         let (place, offset) = match self.place_of(&topic.name) {
             Some(place) => (place, fresh),
-            None => (self.make_room(blank.clone(), count)?, None),
+            None => (self.make_room(blank.clone())?, None),
         };
         let tracked = &mut self.topics[usize::from(place)];
         if tracked.id != topic.id {
@@ -180,17 +184,11 @@ impl Roster {
         Ok(place)
     }
 
-    fn make_room(&mut self, tracked: Tracked, count: usize) -> Result<u8> {
+    fn make_room(&mut self, tracked: Tracked) -> Result<u8> {
         let is_free = |place: &u8| self.topic((*place, 0)).partitions.is_empty() && !self.is_subscribed(*place);
         let free = (0..self.topics.len() as u8).find(is_free);
-        let is_full = free.is_none() && self.topics.len() >= limits::GROUP_TOPICS;
-        if is_full || self.partitions().count() + count > limits::GROUP_PARTITIONS {
-            return Err(Error::too_large(format!(
-                "the group has no room for topic {:?}: it may have {} topics, with {} partitions in all",
-                tracked.name,
-                limits::GROUP_TOPICS,
-                limits::GROUP_PARTITIONS
-            )));
+        if free.is_none() && self.topics.len() >= limits::GROUP_TOPICS {
+            return Err(no_room(&tracked.name));
         }
         match free {
             Some(place) => self.topics[usize::from(place)] = tracked,
@@ -198,6 +196,13 @@ impl Roster {
         }
         Ok(free.unwrap_or(self.topics.len() as u8 - 1))
     }
+}
+
+pub fn no_room(topic: &str) -> Error {
+    let (topics, partitions) = (limits::GROUP_TOPICS, limits::GROUP_PARTITIONS);
+    Error::too_large(format!(
+        "the group has no room for topic {topic:?}: it may have {topics} topics, with {partitions} partitions in all"
+    ))
 }
 
 impl Seen<Roster> {

@@ -99,3 +99,26 @@ fn an_offset_of_a_deleted_topic_is_not_stored_past_the_end_of_its_successor() {
         assert_eq!(Member::of(&["t"]).poll(&groups).await.len(), 3);
     });
 }
+
+#[test]
+fn a_topic_that_outgrows_its_group_stops_its_members_with_an_error_and_loses_no_offset() {
+    run(async {
+        let (_, groups) = setup(1).await;
+        for (topic, partitions) in [("a", 1000), ("b", 1000), ("c", 1000), ("d", 990)] {
+            create(&groups, topic, partitions).await;
+        }
+        let (mut reader, mut other) = (Member::of(&["t"]), Member::of(&["a", "b", "c", "d"]));
+        fill(&groups, "t", [0], 2).await;
+        other.poll(&groups).await;
+        assert_eq!(reader.poll(&groups).await, [(0, 0), (0, 1)]);
+        grow(&groups, "t", 11).await.unwrap();
+        fill(&groups, "t", [10], 1).await;
+        sleep_ms(6_000).await;
+        for _ in 0..2 {
+            fails(reader.try_poll(&groups).await, Code::TooLarge, "no room for topic \"t\"");
+            other.poll(&groups).await;
+        }
+        groups.log().delete_topic("a").await.unwrap();
+        assert_eq!(reader.poll(&groups).await, [(10, 0)]);
+    });
+}
