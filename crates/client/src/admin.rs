@@ -82,11 +82,7 @@ impl Client {
     }
 
     pub async fn list_topics(&self) -> Result<Vec<TopicSummary>> {
-        #[derive(Deserialize)]
-        struct Listing {
-            topics: Vec<TopicSummary>,
-        }
-        Ok(self.call_json::<Listing>(Call::get(Admin, &["topics"])).await?.topics)
+        self.list(Admin, "topics").await
     }
 
     pub async fn describe_topic(&self, topic: &str) -> Result<TopicDescription> {
@@ -114,11 +110,7 @@ impl Client {
     }
 
     pub async fn list_keys(&self) -> Result<Vec<ApiKey>> {
-        #[derive(Deserialize)]
-        struct Listing {
-            keys: Vec<ApiKey>,
-        }
-        Ok(self.call_json::<Listing>(Call::get(Admin, &["keys"])).await?.keys)
+        self.list(Admin, "keys").await
     }
 
     pub async fn revoke_key(&self, name: &str) -> Result<()> {

@@ -86,11 +86,7 @@ impl Client {
 
     /// The queues that the caller may see, by name.
     pub async fn list_queues(&self) -> Result<Vec<QueueSummary>> {
-        #[derive(Deserialize)]
-        struct Listing {
-            queues: Vec<QueueSummary>,
-        }
-        Ok(self.call_json::<Listing>(Call::get(Groups, &["queues"])).await?.queues)
+        self.list(Groups, "queues").await
     }
 
     pub async fn describe_queue(&self, queue: &str) -> Result<QueueDescription> {

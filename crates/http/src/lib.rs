@@ -10,6 +10,7 @@ mod config;
 mod cors;
 mod fetch;
 mod groups;
+mod listing;
 mod problem;
 mod produce;
 mod reply;

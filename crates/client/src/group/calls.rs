@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
 use wadi_api::fetch::PartitionReply;
 use wadi_api::group::{
     Classic, ClassicVersion, ClassicView, Commit, Committed, GroupDescription, GroupSummary, Heartbeat, Leave,
@@ -16,11 +15,7 @@ use crate::{Call, Client};
 impl Client {
     /// The groups that the caller may see, by name.
     pub async fn list_groups(&self) -> Result<Vec<GroupSummary>> {
-        #[derive(Deserialize)]
-        struct Listing {
-            groups: Vec<GroupSummary>,
-        }
-        Ok(self.call_json::<Listing>(Call::get(Groups, &["groups"])).await?.groups)
+        self.list(Groups, "groups").await
     }
 
     /// A group's members, and each partition's owner and lag.

@@ -1,7 +1,9 @@
 use bytes::Bytes;
+use serde_json::{Value, json};
+use wadi_api::limits;
 use wadi_api::produce::Append;
 use wadi_api::topic::TopicSettings;
-use wadi_client::{Client, Code, Error, Function, Header, NewRecord, Written};
+use wadi_client::{Call, Client, Code, Error, Function, Header, NewRecord, Written};
 use wadi_sim::run;
 
 use crate::network::{Fate, Network, foreign, ms, numbered, refusal};
@@ -23,6 +25,24 @@ fn topics_are_created_listed_truncated_and_deleted() {
         client.delete_topic("a").await.unwrap();
         let gone = client.describe_topic("a").await.unwrap_err();
         assert_eq!((gone.code, gone.written), (Code::UnknownTopic, None));
+    });
+}
+
+#[test]
+fn a_listing_too_long_for_one_reply_comes_in_pages() {
+    run(async {
+        let client = Network::new(1).client();
+        let names: Vec<String> = (0..80).map(|number| format!("topic-{number:02}")).collect();
+        let rules =
+            Value::from_iter((0..250).map(|number| json!({"key": format!("{number:0200}"), "action": "spread"})));
+        let settings = serde_json::from_value(json!({"key_rules": rules})).unwrap();
+        for name in &names {
+            client.create_topic(name, &settings).await.unwrap();
+        }
+        let first = client.call(Call::get(Function::Admin, &["topics"])).await.unwrap();
+        assert!(first.body.len() * 4 / 3 < limits::LAMBDA_PAYLOAD_BYTES);
+        assert!(first.json::<Value>().unwrap()["next"].is_string());
+        assert_eq!(Vec::from_iter(client.list_topics().await.unwrap().into_iter().map(|topic| topic.name)), names);
     });
 }
 

@@ -5,10 +5,10 @@ use wadi_api::Result;
 
 use crate::access::NewKey;
 use crate::call::Call;
-use crate::reply;
+use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
-    Ok(reply::json(&serde_json::json!({"keys": call.permit_keys()?.list().await?})))
+    Ok(listing::page(&call, "keys", &call.permit_keys()?.list().await?, |key| &key.name))
 }
 
 pub(super) async fn create(call: Call) -> Result<Response> {

@@ -1,23 +1,18 @@
 //! Routes that manage topics.
 
 use axum::response::Response;
-use serde::Serialize;
-use wadi_api::topic::{AlterOptions, TopicSettings, TopicSummary};
+use wadi_api::topic::{AlterOptions, TopicSettings};
 use wadi_api::{Code, Error, Result};
 use wadi_core::Log;
 
 use crate::access::Action;
 use crate::call::Call;
-use crate::reply;
+use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
-    #[derive(Serialize)]
-    struct Listing {
-        topics: Vec<TopicSummary>,
-    }
     let all = call.permit_anyone().list_topics().await?;
-    let topics = all.iter().filter(|topic| call.caller().may_see_topic(&topic.name)).map(|topic| topic.summary());
-    Ok(reply::json(&Listing { topics: topics.collect() }))
+    let seen = all.iter().filter(|topic| call.caller().may_see_topic(&topic.name)).map(|topic| topic.summary());
+    Ok(listing::page(&call, "topics", &seen.collect::<Vec<_>>(), |topic| &topic.name))
 }
 
 pub(super) async fn describe(call: Call) -> Result<Response> {

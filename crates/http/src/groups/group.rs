@@ -1,7 +1,6 @@
 //! A group's routes, apart from the poll.
 
 use axum::response::Response;
-use serde_json::json;
 use wadi_api::Result;
 use wadi_api::group::{Commit, Heartbeat, Offsets, Reset};
 use wadi_groups::Groups;
@@ -9,12 +8,12 @@ use wadi_groups::Groups;
 use super::{permit, permit_topics};
 use crate::access::Action;
 use crate::call::Call;
-use crate::reply;
+use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
     let service = Groups::new(call.permit_anyone().clone());
-    let caller = call.caller();
-    Ok(reply::json(&json!({"groups": service.list(|name| caller.may(Action::Group, name)).await?})))
+    let is_wanted = |name: &str| listing::is_due(&call, name) && call.caller().may(Action::Group, name);
+    Ok(listing::page(&call, "groups", &service.list(is_wanted).await?, |group| &group.name))
 }
 
 pub(super) async fn describe(call: Call) -> Result<Response> {

@@ -12,11 +12,12 @@ use wadi_groups::Groups;
 
 use crate::access::Action;
 use crate::call::Call;
+use crate::listing;
 use crate::routes::Routes;
 
 pub(crate) fn routes() -> Routes {
     Routes::default()
-        .read(Method::GET, "/v1/groups", &[], group::list)
+        .read(Method::GET, "/v1/groups", listing::QUERY, group::list)
         .read(Method::GET, "/v1/groups/{group}", &[], group::describe)
         .write(Method::DELETE, "/v1/groups/{group}", &[], group::delete)
         .write(Method::POST, "/v1/groups/{group}/poll", &[], poll::poll)
@@ -29,7 +30,7 @@ pub(crate) fn routes() -> Routes {
         .write(Method::POST, "/v1/groups/{group}/classic/heartbeat", &[], group::heartbeat)
         .write(Method::POST, "/v1/transactions/{transaction}/stage", &[], transaction::stage)
         .write(Method::POST, "/v1/transactions/{transaction}/commit", &[], transaction::commit)
-        .read(Method::GET, "/v1/queues", &[], queue::list)
+        .read(Method::GET, "/v1/queues", listing::QUERY, queue::list)
         .read(Method::GET, "/v1/queues/{queue}", &[], queue::describe)
         .write(Method::PUT, "/v1/queues/{queue}", &[], queue::put)
         .write(Method::DELETE, "/v1/queues/{queue}", &[], queue::delete)

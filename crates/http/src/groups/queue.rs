@@ -2,7 +2,6 @@
 
 use axum::response::Response;
 use http::StatusCode;
-use serde_json::json;
 use wadi_api::Result;
 use wadi_api::json::{write_record_fields, write_text};
 use wadi_api::queue::{Delivered, QueueSettings, Receive, Settle};
@@ -11,12 +10,12 @@ use wadi_groups::{Groups, Queue};
 use super::{permit, permit_topics};
 use crate::access::Action;
 use crate::call::Call;
-use crate::reply;
+use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
     let service = Groups::new(call.permit_anyone().clone());
-    let caller = call.caller();
-    Ok(reply::json(&json!({"queues": service.list_queues(|name| caller.may(Action::Group, name)).await?})))
+    let is_wanted = |name: &str| listing::is_due(&call, name) && call.caller().may(Action::Group, name);
+    Ok(listing::page(&call, "queues", &service.list_queues(is_wanted).await?, |queue| &queue.name))
 }
 
 pub(super) async fn describe(call: Call) -> Result<Response> {
