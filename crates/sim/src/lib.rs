@@ -12,6 +12,7 @@
 //! ```
 
 mod call;
+mod dump;
 mod faults;
 mod instance;
 mod latency;
@@ -34,4 +35,14 @@ pub use world::{EPOCH_MS, World};
 pub fn run<T>(future: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime with no I/O can be built").block_on(future)
+}
+
+/// The seeds for a test to run: `0..count`, or a range such as `100..200` from `WADI_SEEDS`. Prints each in its turn.
+pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
+    let parse = |range: String| {
+        let (first, end) = range.split_once("..")?;
+        Some(first.parse().ok()?..end.parse().ok()?).filter(|seeds| !seeds.is_empty())
+    };
+    let seeds = std::env::var("WADI_SEEDS").map_or(Some(0..count), parse);
+    seeds.expect("WADI_SEEDS looks like 100..200").inspect(|seed| println!("seed {seed}"))
 }

@@ -49,7 +49,8 @@ impl Gate {
         self.released.close();
     }
 
-    pub(crate) async fn pass(&self) {
+    /// Waits at the gate.
+    pub async fn pass(&self) {
         self.reached.close();
         let _closed = self.released.acquire().await;
     }

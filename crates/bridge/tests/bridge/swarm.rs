@@ -1,4 +1,4 @@
-//! Everything at once, from a seed. `WADI_SEEDS=500` runs more, and `WADI_SEED=17` one.
+//! Everything at once, from a seed. `WADI_SEEDS=0..500` runs more seeds.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -155,20 +155,9 @@ async fn simulate(seed: u64, steps: usize) -> Outcome {
     outcome
 }
 
-fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|number| number.parse().expect("a number"))
-}
-
 #[test]
 fn order_and_delivery_survive_every_fault() {
-    if let Some(seed) = setting("WADI_SEED") {
-        return println!("{:?}", run(simulate(seed, STEPS)));
-    }
-    let simulated = |seed| {
-        println!("seed {seed}");
-        run(simulate(seed, STEPS))
-    };
-    let outcomes: Vec<_> = (0..setting("WADI_SEEDS").unwrap_or(4)).map(simulated).collect();
+    let outcomes: Vec<_> = wadi_sim::seeds(4).map(|seed| run(simulate(seed, STEPS))).collect();
     let total = |count: fn(&Outcome) -> u64| outcomes.iter().map(count).sum::<u64>();
     let totals = [
         total(|it| it.counts.partial_failures),

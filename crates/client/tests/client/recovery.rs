@@ -288,11 +288,10 @@ async fn storm(seed: u64) -> (u64, usize) {
     (network.world.trace_hash(), failures(&results).len())
 }
 
-/// `WADI_SEEDS` asks for a longer run.
+/// `WADI_SEEDS=0..1000` runs more seeds.
 #[test]
 fn every_record_is_written_once_and_in_order_through_a_storm() {
-    let seeds = std::env::var("WADI_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
-    let failed: usize = (0..seeds).map(|seed| run(storm(seed)).1).sum();
+    let failed: usize = wadi_sim::seeds(20).map(|seed| run(storm(seed)).1).sum();
     assert!(failed > 0, "the storm was too mild to test failure");
 }
 

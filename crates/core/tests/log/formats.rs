@@ -1,48 +1,13 @@
 //! What a release stored must open in every later one. A fixture is never changed; a new format adds another.
 
-use serde_json::{Value as Json, json};
 use wadi_api::batch::crc32c;
 use wadi_api::produce::StartProducer;
 use wadi_core::format::{BODY, Chunk, IndexItem, Stored};
 use wadi_core::journal::Mark;
 use wadi_core::produce::Once;
-use wadi_core::store::{Item, Key, Value};
 use wadi_sim::{Bucket, run};
 
 use super::*;
-
-fn load(fixture: &str) -> World {
-    let (world, dump) = (World::new(2), serde_json::from_str::<Json>(fixture).unwrap());
-    let bytes = |text: &Json| bytes::Bytes::from(hex::decode(text.as_str().unwrap()).unwrap());
-    for (key, body) in dump["objects"].as_object().unwrap() {
-        world.set_object(Bucket::Standard, key, bytes(body));
-    }
-    for (key, attributes) in dump["items"].as_object().unwrap() {
-        let value = |value: &Json| match value {
-            Json::String(text) => Value::Text(text.clone()),
-            Json::Object(_) => Value::Bytes(bytes(&value["hex"])),
-            _ => Value::Number(value.as_i64().unwrap()),
-        };
-        let (pk, sk) = key.split_once(' ').unwrap();
-        let attributes = attributes.as_object().unwrap().iter().map(|(name, json)| (name.clone(), value(json)));
-        world.set_item(&Key::new(pk, sk), Item(attributes.collect()));
-    }
-    world
-}
-
-fn dump(world: &World) -> String {
-    let value = |value: Value| match value {
-        Value::Text(text) => json!(text),
-        Value::Bytes(bytes) => json!({"hex": hex::encode(bytes)}),
-        Value::Number(number) => json!(number),
-    };
-    let item = |item: Item| item.0.into_iter().map(|(name, v)| (name, value(v))).collect::<Json>();
-    let items: Json =
-        world.items().into_iter().map(|(key, one)| (format!("{} {}", key.pk, key.sk), item(one))).collect();
-    let objects: Json =
-        world.objects(Bucket::Standard).into_iter().map(|(key, body)| (key, hex::encode(body))).collect();
-    serde_json::to_string_pretty(&json!({"items": items, "objects": objects})).unwrap()
-}
 
 fn once() -> Once {
     Once::new("scope", b"key", &[b"body"])
@@ -117,19 +82,14 @@ async fn check_contents(world: &World) {
 
 #[test]
 fn version_1_opens_whole() {
-    run(async { check_contents(&load(include_str!("../fixtures/log-v1.json"))).await });
+    run(async { check_contents(&World::load(include_str!("../fixtures/log-v1.json")).await).await });
 }
 
 /// To keep a fixture of a new format, name its file in `WADI_WRITE_FIXTURE`.
 #[test]
 fn what_this_release_writes_opens_whole() {
-    run(async {
-        let written = dump(&populate().await);
-        if let Ok(path) = std::env::var("WADI_WRITE_FIXTURE") {
-            std::fs::write(path, &written).unwrap();
-        }
-        check_contents(&load(&written)).await;
-    });
+    let written = run(async { populate().await.dump() });
+    run(async { check_contents(&World::load(&written).await).await });
 }
 
 #[test]

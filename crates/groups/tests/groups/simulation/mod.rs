@@ -27,13 +27,7 @@ const LEASE_MS: u64 = 4_000;
 
 /// Runs each seed, and gives the sum of what they counted.
 fn for_each_seed<F: Future<Output = u64>>(scenario: impl Fn(Arc<Sim>) -> F) -> u64 {
-    let range = std::env::var("WADI_SEEDS").unwrap_or("0..8".into());
-    let (first, end) = range.split_once("..").expect("WADI_SEEDS looks like 0..500");
-    let run = |seed| {
-        println!("seed {seed}");
-        wadi_sim::run(async { scenario(Sim::new(seed).await).await })
-    };
-    (first.parse().unwrap()..end.parse().unwrap()).map(run).sum()
+    wadi_sim::seeds(8).map(|seed| wadi_sim::run(async { scenario(Sim::new(seed).await).await })).sum()
 }
 
 struct Sim {

@@ -100,13 +100,7 @@ async fn simulate(seed: u64) -> (u64, Vec<Report>) {
 
 #[test]
 fn random_faults_lose_nothing_and_leak_nothing() {
-    let seeds = std::env::var("WADI_SEEDS").unwrap_or("0..2".into());
-    let (first, end) = seeds.split_once("..").expect("WADI_SEEDS looks like 100..200");
-    let mut reports = Vec::new();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        println!("seed {seed}");
-        reports.extend(run(simulate(seed)).1);
-    }
+    let reports: Vec<_> = wadi_sim::seeds(2).flat_map(|seed| run(simulate(seed)).1).collect();
     let work: [fn(&Report) -> u64; 5] = [
         |report| report.slots_merged,
         |report| report.offsets_expired,
