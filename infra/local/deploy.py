@@ -16,25 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+from environment import point_at_stand_in
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / ".aws-sam" / "build"
-
-
-def point_at_stand_in(port: int) -> None:
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        del os.environ[name]
-    os.environ.update(
-        AWS_ENDPOINT_URL=f"http://127.0.0.1:{port}",
-        AWS_ACCESS_KEY_ID="test",
-        AWS_SECRET_ACCESS_KEY="test",
-        AWS_DEFAULT_REGION="us-east-1",
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-        SAM_CLI_TELEMETRY="0",
-        SAM_CLI_POLL_DELAY="0.5",
-    )
 
 
 def pack(binary: Path, directory: Path) -> Path:

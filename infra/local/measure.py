@@ -18,7 +18,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import boto3
-from deploy import BUILD, ROOT, point_at_stand_in
+from deploy import BUILD, ROOT
+from environment import point_at_stand_in
 from runtime import Function
 
 MIB = 1 << 20

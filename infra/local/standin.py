@@ -12,6 +12,8 @@ import re
 import sys
 from typing import Any
 
+from environment import point_at_stand_in
+
 
 def leading_keys(body: bytes) -> list[str]:
     """The partition keys that a call names. Queries are left out: no role limits them."""
@@ -64,28 +66,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=4566)
     port = parser.parse_args().port
-    endpoint = f"http://127.0.0.1:{port}"
-    # The functions inherit this environment, so nothing in it may lead to a real account.
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        del os.environ[name]
-    os.environ.update(
-        AUTH="true",
-        BIND_HOST="127.0.0.1",
-        GATEWAY_PORT=str(port),
-        IOT_MTLS_ENABLED="0",
-        SFTP_ENABLED="0",
-        AWS_ENDPOINT_URL=endpoint,
-        AWS_ACCESS_KEY_ID="test",
-        AWS_SECRET_ACCESS_KEY="test",
-        AWS_DEFAULT_REGION="us-east-1",
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-    )
+    # The functions inherit this environment.
+    point_at_stand_in(port)
+    os.environ.update(AUTH="true", BIND_HOST="127.0.0.1", GATEWAY_PORT=str(port), IOT_MTLS_ENABLED="0", SFTP_ENABLED="0")
     from ministack import app
 
     enforce_leading_keys()
-    keep_function_urls_local(endpoint)
+    keep_function_urls_local(os.environ["AWS_ENDPOINT_URL"])
     del sys.argv[1:]
     app.main()
 

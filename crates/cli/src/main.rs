@@ -1,8 +1,5 @@
 //! The `wadi` command. Data goes to stdout; progress, notes and errors go to stderr.
 
-// `wadi dev` nests the futures of every function, past the depth to which the compiler lays types out by default.
-#![recursion_limit = "256"]
-
 #[macro_use]
 mod terminal;
 

@@ -92,7 +92,7 @@ impl Env {
     }
 
     pub async fn put_object(&self, store: &dyn ObjectStore, key: &str, body: Bytes) -> Result<(), ObjectError> {
-        self.retry_object(|| store.put(key, body.clone())).await
+        self.retry_object(OBJECT_ATTEMPTS, || store.put(key, body.clone())).await
     }
 
     pub async fn get_object(
@@ -101,14 +101,14 @@ impl Env {
         key: &str,
         range: Option<Range<u64>>,
     ) -> Result<Bytes, ObjectError> {
-        self.retry_object(|| store.get(key, range.clone())).await
+        self.retry_object(OBJECT_ATTEMPTS, || store.get(key, range.clone())).await
     }
 
-    async fn retry_object<T, F>(&self, mut call: impl FnMut() -> F) -> Result<T, ObjectError>
+    pub async fn retry_object<T, F>(&self, attempts: u32, mut call: impl FnMut() -> F) -> Result<T, ObjectError>
     where
         F: Future<Output = Result<T, ObjectError>>,
     {
-        for _ in 1..OBJECT_ATTEMPTS {
+        for _ in 1..attempts {
             match call().await {
                 Err(ObjectError::Throttled) => self.metrics.record(Metric::Throttles, 1.0),
                 Err(ObjectError::Failed(_)) => {}

@@ -5,7 +5,7 @@ use wadi_core::env::Env;
 use wadi_core::store::{Condition, Item, Key, ObjectError, TableError, Update};
 
 use crate::format::keys::MAINTAIN;
-use crate::stores;
+use crate::stores::Pages;
 
 /// Holds one empty object, named by the table's id.
 pub(crate) const PREFIX: &str = "table/";
@@ -38,14 +38,11 @@ pub async fn confirm_pairing(env: &Env) -> Result<()> {
             Err(error) => Err(error.about(&marker)),
         };
     }
-    let mut token = None;
-    loop {
-        let page = stores::list(env, &*env.objects, PREFIX, token).await?;
-        if page.objects.iter().any(|object| object.key != marker) {
+    let mut pages = Pages::new(env, &*env.objects, PREFIX);
+    while let Some(objects) = pages.next().await? {
+        if objects.iter().any(|object| object.key != marker) {
             return Err(mismatch());
         }
-        let Some(next) = page.next else { break };
-        token = Some(next);
     }
     env.put_object(&*env.objects, &marker, Default::default()).await.map_err(|error| error.about(&marker))?;
     env.retry(|| env.table.update(&key, Update::default().set(PAIRED, 1), Condition::Exists)).await?;

@@ -3,9 +3,10 @@
 use wadi_api::Result;
 use wadi_core::concurrently;
 use wadi_core::env::Env;
-use wadi_core::store::{Condition, Key, ObjectError, ObjectPage, ObjectStore, Query};
+use wadi_core::store::{Condition, Key, ObjectInfo, ObjectPage, ObjectStore, Query};
 
 pub const PARALLEL_CALLS: usize = 32;
+/// One more than a request makes, since nobody is waiting.
 const OBJECT_ATTEMPTS: u32 = 3;
 const DELETED_AT_ONCE: usize = 512;
 
@@ -15,42 +16,49 @@ pub fn all<T, F: Future<Output = Result<T>>>(calls: Vec<F>) -> impl Future<Outpu
     async { outcomes.await.into_iter().collect() }
 }
 
-async fn retry<T, F>(env: &Env, about: &str, mut call: impl FnMut() -> F) -> Result<T>
-where
-    F: Future<Output = Result<T, ObjectError>>,
-{
-    for _ in 1..OBJECT_ATTEMPTS {
-        match call().await {
-            Ok(value) => return Ok(value),
-            Err(_) => env.sleep_about_ms(100).await,
-        }
-    }
-    call().await.map_err(|error| error.about(about))
+pub async fn list(env: &Env, store: &dyn ObjectStore, prefix: &str, token: Option<String>) -> Result<ObjectPage> {
+    env.retry_object(OBJECT_ATTEMPTS, || store.list(prefix, token.clone())).await.map_err(|error| error.about(prefix))
 }
 
-pub async fn list(env: &Env, store: &dyn ObjectStore, prefix: &str, token: Option<String>) -> Result<ObjectPage> {
-    retry(env, prefix, || store.list(prefix, token.clone())).await
+/// A listing from its start, a page at a time.
+pub struct Pages<'a> {
+    env: &'a Env,
+    store: &'a dyn ObjectStore,
+    prefix: &'a str,
+    token: Option<String>,
+    has_ended: bool,
+}
+
+impl<'a> Pages<'a> {
+    pub fn new(env: &'a Env, store: &'a dyn ObjectStore, prefix: &'a str) -> Self {
+        Self { env, store, prefix, token: None, has_ended: false }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Vec<ObjectInfo>>> {
+        if self.has_ended {
+            return Ok(None);
+        }
+        let page = list(self.env, self.store, self.prefix, self.token.clone()).await?;
+        (self.has_ended, self.token) = (page.next.is_none(), page.next);
+        Ok(Some(page.objects))
+    }
 }
 
 /// Like the other deletions, it says how many it deleted.
 pub async fn delete_objects(env: &Env, store: &dyn ObjectStore, keys: &[String]) -> Result<u64> {
     if let Some(first) = keys.first() {
-        retry(env, first, || store.delete(keys)).await?;
+        env.retry_object(OBJECT_ATTEMPTS, || store.delete(keys)).await.map_err(|error| error.about(first))?;
     }
     Ok(keys.len() as u64)
 }
 
 pub async fn delete_prefix(env: &Env, prefix: &str) -> Result<u64> {
-    let (mut token, mut deleted) = (None, 0);
-    loop {
-        let page = list(env, &*env.objects, prefix, token).await?;
-        let keys: Vec<String> = page.objects.into_iter().map(|object| object.key).collect();
+    let (mut pages, mut deleted) = (Pages::new(env, &*env.objects, prefix), 0);
+    while let Some(objects) = pages.next().await? {
+        let keys: Vec<String> = objects.into_iter().map(|object| object.key).collect();
         deleted += delete_objects(env, &*env.objects, &keys).await?;
-        token = page.next;
-        if token.is_none() {
-            return Ok(deleted);
-        }
     }
+    Ok(deleted)
 }
 
 pub async fn delete_item(env: &Env, key: Key) -> Result<()> {

@@ -1,8 +1,5 @@
 //! The bridge function.
 
-// In a release build, laying out the bridge's nested futures passes the default.
-#![recursion_limit = "256"]
-
 use std::sync::Arc;
 
 use wadi_bridge::{Bridge, Event, Options};

@@ -101,8 +101,8 @@ impl Log {
         let placed = self.write(append, Party::default()).await?;
         let mut placements = vec![Placement::default(); placed.iter().map(|one| one.prepared.sources.len()).sum()];
         for Placed { prepared, base_offset, .. } in placed {
-            for (offset, source) in (base_offset..).zip(prepared.sources) {
-                placements[source as usize] = Placement { partition: prepared.partition, offset };
+            for (offset, source) in (base_offset..).zip(&*prepared.sources) {
+                placements[*source as usize] = Placement { partition: prepared.partition, offset };
             }
         }
         Ok(placements)
@@ -153,7 +153,7 @@ impl Log {
                     Err(CommitError::Failed(error)) => failures.push(error),
                     Err(CommitError::Refused(why)) => {
                         refusal = Some(why);
-                        pending.extend(part.batches.into_iter().flat_map(|prepared| prepared.sources));
+                        pending.extend(part.batches.iter().flat_map(|prepared| prepared.sources.iter()));
                     }
                 }
             }

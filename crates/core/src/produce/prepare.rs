@@ -39,7 +39,7 @@ pub(super) struct Prepared {
     pub max_timestamp: i64,
     pub sequence: u32,
     /// The positions in the request of its records, or of the batch itself if it came as one.
-    pub sources: Vec<u32>,
+    pub sources: Arc<[u32]>,
 }
 
 struct Parts<'a> {
@@ -152,7 +152,7 @@ fn route_records(env: &Env, parts: &mut Parts, records: &[(Arc<str>, NewRecord)]
                     batch,
                     max_timestamp,
                     sequence: 0,
-                    sources,
+                    sources: sources.into(),
                 }));
             }
         }
@@ -195,7 +195,7 @@ fn check_batches(
                 batch: routed.batch.clone(),
                 max_timestamp,
                 sequence,
-                sources: vec![index],
+                sources: [index].into(),
             });
             Ok(())
         };

@@ -14,7 +14,7 @@ use crate::format::keys::{self, Kind};
 use crate::format::{Compaction, Ledger, Manifest, Review, SegmentId};
 use crate::segment::Run;
 use crate::settings::Periods;
-use crate::stores;
+use crate::stores::Pages;
 
 #[derive(Default)]
 pub(super) struct Inventory {
@@ -34,12 +34,9 @@ impl Walk {
         let env = self.log.env().clone();
         for (class, prefix) in [(Class::Standard, ""), (Class::Express, Class::Express.prefix())] {
             let Ok(store) = class.store(&env) else { continue };
-            let mut token = None;
-            loop {
-                let page = stores::list(&env, store, prefix, token).await?;
-                self.inventory.objects.extend(page.objects.into_iter().map(|object| (object.key, object.size)));
-                let Some(next) = page.next else { break };
-                token = Some(next);
+            let mut pages = Pages::new(&env, store, prefix);
+            while let Some(objects) = pages.next().await? {
+                self.inventory.objects.extend(objects.into_iter().map(|object| (object.key, object.size)));
             }
         }
         let mut after = None;
