@@ -96,6 +96,7 @@ impl Member {
 
     async fn commit(&mut self, generation: i32) -> i16 {
         let request = commit_request("g", &[("t", 0)]).with_generation_id_or_member_epoch(generation);
+        let request = request.with_group_instance_id(self.terms.group_instance_id.clone());
         let response = self.kafka.call(8, &request.with_member_id(self.terms.member_id.clone())).await;
         response.topics[0].partitions[0].error_code
     }
@@ -234,6 +235,25 @@ async fn a_static_member_restarts_without_a_rebalance_and_fences_its_older_self(
     assert_eq!((new.join().await, new.joined.generation_id), (0, 2));
     assert_eq!(new.sync().await, (0, old.terms.member_id.clone().into()));
     assert_eq!((leader.heartbeat().await, old.heartbeat().await), (0, FencedInstanceId.code()));
+}
+
+#[tokio::test]
+async fn a_static_member_that_is_replaced_while_its_commit_travels_is_fenced() {
+    let wadi = Deployment::new().await;
+    let (mut leader, mut old) = pair(&wadi, |_, follower| follower.group_instance_id = Some(text("pod-1"))).await;
+    leader.sync().await;
+    let mut new = Member::new(&wadi).await;
+    new.terms.group_instance_id = Some(text("pod-1"));
+    let gate = wadi_sim::Gate::new();
+    wadi.inject("/commit", Fault::Hold(gate.clone()));
+    let restart = async {
+        gate.reached().await;
+        assert_eq!(new.join().await, 0);
+        gate.release();
+    };
+    assert_eq!(tokio::join!(old.commit(2), restart).0, FencedInstanceId.code());
+    assert_eq!(wadi.admin().group_offsets("g").await.unwrap(), []);
+    assert_eq!(new.commit(2).await, 0);
 }
 
 #[tokio::test]

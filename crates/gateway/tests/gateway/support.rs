@@ -34,6 +34,7 @@ pub enum Fault {
     Refuse(Error),
     Answer(Bytes),
     Delay(Duration),
+    Hold(wadi_sim::Gate),
 }
 
 #[derive(Clone)]
@@ -74,6 +75,7 @@ impl Deployment {
             }
             Some(Fault::Answer(body)) => return Ok(Response::new(body.clone())),
             Some(Fault::Delay(delay)) => tokio::time::sleep(*delay).await,
+            Some(Fault::Hold(gate)) => gate.pass().await,
             _ => {}
         }
         let (head, body) = self.router.oneshot(request.map(Body::from)).await.unwrap().into_parts();

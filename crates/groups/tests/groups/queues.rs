@@ -151,6 +151,27 @@ fn a_dead_letter_topic_that_is_missing_or_refuses_a_record_loses_nothing_and_blo
 }
 
 #[test]
+fn a_slow_dead_letter_topic_leaves_half_the_lock_of_records_delivered_meanwhile() {
+    run(async {
+        let (world, groups) = setup(1).await;
+        fill(&groups, "t", [0], 1).await;
+        let queue =
+            queue(&groups, |settings| (settings.max_deliveries, settings.lock_ms) = (Some(1), Some(2_000))).await;
+        receive(&groups, &queue, 1).await;
+        fill(&groups, "t", [0], 1).await;
+        sleep_ms(2_000).await;
+        world.hook(|call| match call.request {
+            Request::PutObject { .. } => Verdict::Delay(Duration::from_secs(60)),
+            _ => Verdict::Pass,
+        });
+        let started_ms = world.now_ms();
+        assert_eq!(seen(&receive(&groups, &queue, 9).await), [(1, 1)]);
+        assert_eq!(world.now_ms() - started_ms, 1_000);
+        assert_eq!(groups.describe_queue(&queue).await.unwrap().partitions[0].dying, 1);
+    });
+}
+
+#[test]
 fn records_that_do_not_fit_the_reply_are_not_charged_a_delivery() {
     run(async {
         let (_, groups) = setup(1).await;

@@ -49,6 +49,25 @@ fn replies_of_records_that_grow_in_json_fit_lambda() {
 }
 
 #[test]
+fn a_poll_that_refuses_the_largest_commit_still_fits_lambda() {
+    run(async {
+        let (server, topic) = (Server::open(), "t".repeat(limits::NAME_BYTES));
+        server.create(&topic, 1).await;
+        for _ in 0..5 {
+            server.write(&topic, 0, ["x".repeat(limits::RECORD_BYTES - 1024)]).await;
+        }
+        let cursor = server.post("/v1/groups/g/poll", json!({"topics": [topic], "max_records": 0})).await.is(200);
+        let unowned = (1..=limits::GROUP_PARTITIONS).map(|at| json!({"topic": topic, "partition": at, "offset": 1}));
+        let poll = json!({"topics": [topic], "cursor": cursor["cursor"], "commit": Value::from_iter(unowned)});
+        for media_type in ["application/json", wadi_api::frame::MEDIA_TYPE] {
+            let call = server.call("POST", "/v1/groups/g/poll").header("accept", media_type);
+            let bytes = call.json(poll.clone()).send().await.body.len();
+            assert!(bytes > 3 * limits::RECORD_BYTES && bytes * 4 / 3 < limits::LAMBDA_PAYLOAD_BYTES, "{bytes}");
+        }
+    });
+}
+
+#[test]
 fn a_group_grant_reaches_no_topic_by_itself() {
     run(async {
         let admin = Server::keyed();

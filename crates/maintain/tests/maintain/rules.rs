@@ -320,6 +320,28 @@ fn a_stalled_maintainer_does_not_apply_a_limit_that_has_been_lifted() {
 }
 
 #[test]
+fn an_overtaken_maintainer_does_not_truncate_by_the_sizes_that_it_read() {
+    run(async {
+        let stack = Stack::new(r#"{"cleanup": "compact"}"#).await;
+        for key in ["a", "b", "c"] {
+            stack.produce([keyed(key, Some("value"))]).await;
+            stack.come_to_rest().await;
+        }
+        stack.alter(r#"{"retention_bytes": 1}"#).await;
+        let gate = stack.world.hold(
+            |call| matches!(&call.request, Request::Query(query) if query.descending && query.pk.starts_with("index#")),
+        );
+        let stalled = stack.start_pass();
+        gate.reached().await;
+        stack.pass().await;
+        let tickets = stack.head().await.next;
+        assert_eq!(stack.start_offset(0).await, 2);
+        gate.release();
+        assert_eq!((stalled.await.unwrap().yielded, stack.head().await.next), (1, tickets));
+    });
+}
+
+#[test]
 fn a_stalled_maintainer_does_not_compact_what_was_sent_after_compaction_was_turned_off() {
     run(async {
         let stack = Stack::new(r#"{"cleanup": "compact"}"#).await;
