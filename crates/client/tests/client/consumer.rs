@@ -142,10 +142,11 @@ fn a_topic_made_anew_is_not_taken_for_the_old_one() {
             let network = Network::with_topic(1).await;
             write(&network, 0, 0..2).await;
             let mut consumer = network.client().consumer(ConsumerOptions::default().out_of_range(OutOfRange::Earliest));
-            match is_subscribed {
+            let start = async |consumer: &mut Consumer| match is_subscribed {
                 true => consumer.subscribe("t", Position::Earliest).await.unwrap(),
                 false => consumer.assign("t", 0, Position::Earliest),
-            }
+            };
+            start(&mut consumer).await;
             assert_eq!(next(&mut consumer).await, [0, 1]);
             consumer.assign("t", 0, Position::Offset(2));
             network.admin().delete_topic("t").await.unwrap();
@@ -155,7 +156,7 @@ fn a_topic_made_anew_is_not_taken_for_the_old_one() {
                 let error = consumer.poll().await.unwrap_err();
                 assert!(error.code == Code::UnknownTopic && error.detail.contains("made anew"), "{error}");
             }
-            consumer.subscribe("t", Position::Earliest).await.unwrap();
+            start(&mut consumer).await;
             assert_eq!(next(&mut consumer).await, Vec::from_iter(10..last));
         });
     }

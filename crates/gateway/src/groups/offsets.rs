@@ -72,8 +72,8 @@ async fn commit<'a>(
     if let Some(generation) = generation {
         check(generation).await?;
     }
-    // Only a static member can be replaced within a generation.
-    let member = generation.and(request.group_instance_id.as_ref()).map(|_| request.member_id.to_string());
+    // A generation is not enough: a static member is replaced within one, and an emptied group counts from 1 again.
+    let member = generation.map(|_| request.member_id.to_string());
     while !offsets.is_empty() {
         // The deployment checks the generation and the member again as it writes.
         let listed = Some(offsets.values().cloned().collect());
@@ -104,7 +104,11 @@ async fn commit<'a>(
 
 pub async fn fetch_offsets(client: &Client, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
     let fetched = match check_name(&request.group_id) {
-        Ok(()) => client.group_offsets(&request.group_id).await.map_err(|error| of_group(&error)),
+        Ok(()) => client.group_offsets(&request.group_id).await.map_err(|error| match of_group(&error) {
+            // Java's consumer before 3.9 takes the usual code for fatal, in this one response.
+            Kafka::CoordinatorNotAvailable => Kafka::CoordinatorLoadInProgress,
+            other => other,
+        }),
         Err(error) => Err(error),
     };
     let committed: BTreeMap<Place, &Offset> =

@@ -68,7 +68,7 @@ pub async fn update<T>(
             Ok(written) => return Ok((outcome?, Current { version: written.version, ..current })),
             Err(error) => match error.code {
                 Code::OffsetMismatch if Instant::now() < deadline => {}
-                Code::OffsetMismatch => return Err(Kafka::CoordinatorLoadInProgress),
+                Code::OffsetMismatch => return Err(Kafka::CoordinatorNotAvailable),
                 Code::TooLarge => return Err(Kafka::GroupMaxSizeReached),
                 Code::Conflict => return Err(Kafka::InconsistentGroupProtocol),
                 _ => return Err(of_group(&error)),

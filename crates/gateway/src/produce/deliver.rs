@@ -17,15 +17,38 @@ pub struct Job {
     pub deadline: Instant,
     /// Takes the batch's base offset.
     pub reply: oneshot::Sender<Result<u64>>,
-    /// Whether an earlier attempt may have written it.
-    pub in_doubt: bool,
+    pub doubt: Doubt,
+}
+
+/// Whether an earlier attempt may have written a batch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    None,
+    /// Its append was written but for some batches that came early, and nothing of it can land later.
+    UnlessEarly,
+    Whole,
+}
+
+impl Doubt {
+    fn after(error: &Error) -> Self {
+        match error.written {
+            Some(Written::No) => Self::None,
+            _ if is_early(error) => Self::UnlessEarly,
+            _ => Self::Whole,
+        }
+    }
 }
 
 impl Job {
     fn answer(self, outcome: Result<u64>) {
-        let in_doubt = self.in_doubt;
+        let outcome = outcome.map_err(|error| match self.doubt {
+            Doubt::None => error,
+            // A producer that has been forgotten starts afresh only if it is told just that.
+            Doubt::UnlessEarly if is_early(&error) => error,
+            _ => error.maybe_written(),
+        });
         // The client may have hung up.
-        let _ = self.reply.send(outcome.map_err(|error| if in_doubt { error.maybe_written() } else { error }));
+        let _ = self.reply.send(outcome);
     }
 }
 
@@ -72,10 +95,10 @@ async fn send(client: &Client, mut jobs: Vec<Job>) -> Vec<Job> {
                 }
                 Err(error) => error,
             };
-            let maybe_written = error.written != Some(Written::No);
+            let doubt = Doubt::after(&error);
             for mut job in group {
-                job.in_doubt |= maybe_written;
-                if maybe_written && job.producer.is_none() {
+                job.doubt = job.doubt.max(doubt);
+                if doubt != Doubt::None && job.producer.is_none() {
                     job.answer(Err(error.clone()));
                 } else if is_passing(&error) {
                     let wait = *pause.get_or_insert_with(|| client.backoff(failures, &error));

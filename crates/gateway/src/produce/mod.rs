@@ -28,7 +28,7 @@ pub use gather::Gatherer;
 use crate::errors::{self, Failure};
 use crate::session::{Answer, Session};
 use crate::wire::{Request, topic_name};
-use deliver::Job;
+use deliver::{Doubt, Job};
 
 /// The bounds on a request's own timeout, within which the gateway repeats a write that is safe to repeat.
 const PATIENCE_MS: (i32, i32) = (1_000, 60_000);
@@ -154,7 +154,7 @@ fn enqueue(
         producer.map_or(Sender::Connection(session.peer), |ProducerId { id, epoch }| Sender::Idempotent { id, epoch });
     let (lane, sequence) = (Lane { sender, topic: topic.clone(), partition }, routed.sequence);
     let (reply, base_offset) = oneshot::channel();
-    session.upstream.gatherer.push(&lane, Job { producer, routed, deadline, reply, in_doubt: false });
+    session.upstream.gatherer.push(&lane, Job { producer, routed, deadline, reply, doubt: Doubt::None });
     Ok(Queued { lane, sequence, base_offset })
 }
 

@@ -60,7 +60,7 @@ async fn an_outage_is_not_taken_for_an_empty_log_or_cluster() {
     assert_eq!(read[0].error_code, NotLeaderOrFollower.code());
     wadi.inject("/offsets", outage());
     let offsets = kafka.call(7, &OffsetFetchRequest::default().with_group_id(text("g"))).await;
-    assert_eq!(offsets.error_code, CoordinatorNotAvailable.code());
+    assert_eq!(offsets.error_code, CoordinatorLoadInProgress.code());
     wadi.inject("/topics", outage());
     kafka.send(9, &MetadataRequest::default().with_topics(None)).await;
     assert_eq!(kafka.receive_frame().await, None);

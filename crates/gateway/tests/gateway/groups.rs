@@ -162,16 +162,32 @@ async fn a_commit_that_stalls_across_a_rebalance_is_refused() {
     let wadi = Deployment::new().await;
     let (mut leader, mut follower) = pair(&wadi, |_, _| {}).await;
     leader.sync().await;
-    wadi.inject("/commit", Fault::Delay(Duration::from_secs(2)));
+    let gate = wadi.hold("/commit");
     let leave = LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(follower.terms.member_id.clone());
     let evict = async {
-        while wadi.calls("/commit") == 0 {
-            tokio::task::yield_now().await;
-        }
-        assert_eq!(leader.kafka.call(1, &leave).await.error_code, 0);
-        leader.join().await
+        gate.reached().await;
+        assert_eq!((leader.kafka.call(1, &leave).await.error_code, leader.join().await), (0, 0));
+        gate.release();
     };
-    assert_eq!(tokio::join!(follower.commit(2), evict), (IllegalGeneration.code(), 0));
+    assert_eq!(tokio::join!(follower.commit(2), evict).0, UnknownMemberId.code());
+}
+
+#[tokio::test]
+async fn a_commit_that_stalls_until_a_new_group_reaches_its_generation_is_refused() {
+    let wadi = Deployment::new().await;
+    let (mut old, mut new) = (Member::new(&wadi).await, Member::new(&wadi).await);
+    old.settle().await;
+    let gate = wadi.hold("/commit");
+    let leave = LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(old.terms.member_id.clone());
+    let start_over = async {
+        gate.reached().await;
+        assert_eq!(new.kafka.call(1, &leave).await.error_code, 0);
+        wadi.admin().delete_group("g").await.unwrap();
+        new.settle().await;
+        gate.release();
+    };
+    assert_eq!(tokio::join!(old.commit(1), start_over).0, UnknownMemberId.code());
+    assert_eq!((new.joined.generation_id, wadi.admin().group_offsets("g").await.unwrap()), (1, vec![]));
 }
 
 #[tokio::test]
@@ -244,8 +260,7 @@ async fn a_static_member_that_is_replaced_while_its_commit_travels_is_fenced() {
     leader.sync().await;
     let mut new = Member::new(&wadi).await;
     new.terms.group_instance_id = Some(text("pod-1"));
-    let gate = wadi_sim::Gate::new();
-    wadi.inject("/commit", Fault::Hold(gate.clone()));
+    let gate = wadi.hold("/commit");
     let restart = async {
         gate.reached().await;
         assert_eq!(new.join().await, 0);

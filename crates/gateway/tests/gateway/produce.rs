@@ -133,6 +133,18 @@ async fn sequences_and_epochs_hold_across_gateways() {
 }
 
 #[tokio::test]
+async fn a_producer_that_one_topic_has_forgotten_is_told_so_though_another_takes_its_batch() {
+    let wadi = Deployment::new().await;
+    wadi.admin().create_topic("u", &Default::default()).await.unwrap();
+    let mut request = produce_request("t", 0, sequenced("known", 7, 0, 0));
+    request.topic_data.extend(produce_request("u", 0, sequenced("forgotten", 7, 0, 40)).topic_data);
+    let mut kafka = Kafka::connect(lingering(&wadi).await).await;
+    kafka.send(9, &request).await;
+    assert_eq!(kafka.acks().await, [(0, 0), failed(UnknownProducerId)]);
+    assert_eq!(wadi.values(0).await, ["known"]);
+}
+
+#[tokio::test]
 async fn bad_requests_get_their_own_errors_and_write_nothing() {
     let wadi = Deployment::new().await;
     let mut kafka = wadi.connect().await;

@@ -23,6 +23,7 @@ use wadi_client::Client;
 use wadi_client::transport::TransportError;
 use wadi_core::{Log, Options};
 use wadi_gateway::{Access, Config, Gateway};
+use wadi_sim::Gate;
 
 pub const ADMIN_KEY: &str = "admin";
 /// Only so that a hang fails.
@@ -34,7 +35,7 @@ pub enum Fault {
     Refuse(Error),
     Answer(Bytes),
     Delay(Duration),
-    Hold(wadi_sim::Gate),
+    Hold(Gate),
 }
 
 #[derive(Clone)]
@@ -87,6 +88,12 @@ impl Deployment {
 
     pub fn inject(&self, path_end: &'static str, fault: Fault) {
         self.faults.lock().push_back((path_end, fault));
+    }
+
+    pub fn hold(&self, path_end: &'static str) -> Gate {
+        let gate = Gate::new();
+        self.inject(path_end, Fault::Hold(gate.clone()));
+        gate
     }
 
     pub fn calls(&self, path_end: &str) -> usize {
