@@ -227,7 +227,8 @@ impl TopicConfig {
             }
         }
         if self.journals > self.partitions {
-            return Err(Error::invalid("journals cannot exceed partitions"));
+            let Self { journals, partitions, .. } = self;
+            return Err(Error::invalid(format!("journals ({journals}) cannot exceed partitions ({partitions})")));
         }
         for (name, value) in [("retention_ms", self.retention_ms), ("retention_bytes", self.retention_bytes)] {
             if value != UNLIMITED && value <= 0 {

@@ -47,7 +47,12 @@ impl Field {
         };
         let mut names: Vec<String> = members.iter().take(30).map(|(name, _)| quote(&name.0)).collect();
         names.extend(members.get(30).map(|_| "…".into()));
-        let hint = if self.name.contains('.') { "; name a nested field with a pointer, such as /user/id" } else { "" };
+        let has = |wanted| members.iter().any(|(name, _)| name.0 == wanted);
+        let hint = match () {
+            () if self.name.contains('.') => "; name a nested field with a pointer, such as /user/id",
+            () if has("offset") && has("value") => "; for an export, add --format records",
+            () => "",
+        };
         format!("{missing} among [{}]{hint}", names.join(", "))
     }
 }

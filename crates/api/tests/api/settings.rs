@@ -45,7 +45,7 @@ fn a_bad_setting_is_named() {
         (r#"{"partitions":"8"}"#, "partitions"),
         (r#"{"partitions":null}"#, "partitions"),
         (r#"{"partitions":99,"journals":33}"#, "journals must be 1 to 32"),
-        (r#"{"journals":2}"#, "journals cannot exceed"),
+        (r#"{"journals":2}"#, "journals (2) cannot exceed partitions (1)"),
         (r#"{"retention_ms":0}"#, "retention_ms"),
         (r#"{"retention_bytes":-2}"#, "retention_bytes"),
         (r#"{"tombstone_retention_ms":-1}"#, "tombstone_retention_ms"),

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, env = "WADI_ADMIN_KEY", hide_env_values = true, value_name = "SECRET", value_parser = secret)]
     admin_key: Option<String>,
     /// Let web pages from this origin call, such as http://localhost:3000
-    #[arg(long, value_delimiter = ',', value_name = "ORIGIN")]
+    #[arg(long, value_delimiter = ',', value_name = "ORIGIN", value_parser = origin)]
     cors_origin: Vec<String>,
     /// How often to merge, apply retention and collect garbage
     #[arg(long, default_value = "1m", value_parser = parse::duration, value_name = "DURATION")]
@@ -44,6 +44,12 @@ pub struct Args {
 fn secret(text: &str) -> Result<String, &'static str> {
     let sendable = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
     sendable.then(|| text.into()).ok_or("a key is one or more printable ASCII characters, with no spaces")
+}
+
+fn origin(text: &str) -> Result<String, &'static str> {
+    let host = text.trim_end_matches('/').split_once("://").map(|(_, host)| host);
+    let can_match = text == "*" || host.is_some_and(|host| !host.is_empty() && !host.contains(['/', '*']));
+    can_match.then(|| text.into()).ok_or("an origin is a scheme and a host, such as http://localhost:3000, or *")
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
@@ -126,14 +132,17 @@ fn greet(args: &Args, address: SocketAddr) {
     if address.ip().is_unspecified() {
         reachable.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
     }
-    let curl = if args.admin_key.is_some() { r#"curl -H "Authorization: Bearer $WADI_KEY""# } else { "curl" };
+    let (first, curl) = match args.admin_key {
+        Some(_) => ("Set WADI_KEY to the admin key, and try", r#"curl -H "Authorization: Bearer $WADI_KEY""#),
+        None => ("Try", "curl"),
+    };
     let place = |aws: &Option<String>, kind: &str| {
         terminal::safe(aws.as_ref().map_or(args.stores.data.display().to_string(), |name| format!("{kind} {name}")))
     };
     let mut places = vec![place(&args.stores.bucket, "bucket"), place(&args.stores.table, "table")];
     places.dedup();
     note!(
-        "Wadi is listening on http://{address} with its data in {}. Try:\n\n  \
+        "Wadi is listening on http://{address} with its data in {}. {first}:\n\n  \
          {curl} http://{reachable}/v1/topics/hello/records -d '{{\"records\": [{{\"value\": \"hi\"}}]}}'\n  \
          {curl} http://{reachable}/v1/topics/hello/partitions/0/records\n",
         places.join(" and ")

@@ -27,8 +27,8 @@ enum Action {
     /// Make a key and print it. It is shown only this once
     Create {
         name: String,
-        /// ACTION:PATTERN, such as produce:orders-*. The actions are produce, consume, group and admin
-        #[arg(long, required = true, num_args = 1.., value_delimiter = ',', value_name = "GRANT")]
+        /// ACTION:PATTERN, such as produce:orders-*; commas separate several. The actions are produce, consume, group and admin
+        #[arg(long, required = true, value_delimiter = ',', value_name = "GRANT")]
         allow: Vec<String>,
         /// When the key stops working: a duration such as 90d, or a date
         #[arg(long, value_parser = expiry, value_name = "WHEN")]

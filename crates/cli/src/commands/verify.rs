@@ -12,7 +12,7 @@ use wadi_client::Client;
 use wadi_verify::{Plan, Target, TopicPlan, Workload, check};
 
 use crate::connection::Connection;
-use crate::parse;
+use crate::{exit, parse};
 
 const ANOMALIES_SHOWN: usize = 20;
 
@@ -66,6 +66,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         client.create_topic(&name, &settings).await?;
         topics.push(TopicPlan { name, partitions, journals });
     }
+    let interrupt = exit::interrupt();
     note!("Writing to {} and {} for {}", topics[0].name, topics[1].name, humantime::format_duration(args.duration));
 
     let deployment = Deployment(client.retrying_for(Duration::ZERO));
@@ -78,10 +79,20 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         duration: args.duration,
         pause: Duration::from_millis(60),
     };
-    let workload = Workload::new(plan, &deployment);
-    workload.run().await;
-    client.offsets(&topics[0].name).await.context("the deployment is not answering, so nothing could be checked")?;
-    let history = workload.finish().await;
+    let record = async {
+        let workload = Workload::new(plan, &deployment);
+        workload.run().await;
+        let answered = client.offsets(&topics[0].name).await;
+        answered.context("the deployment is not answering, so nothing could be checked")?;
+        anyhow::Ok(workload.finish().await)
+    };
+    let history = tokio::select! {
+        history = record => history?,
+        stopped = interrupt => {
+            delete(&client.retrying_for(Duration::from_secs(5)), &topics).await?;
+            return Err(stopped.into());
+        }
+    };
     if let Some(path) = &args.history {
         std::fs::write(path, serde_json::to_vec(&history)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -100,8 +111,12 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     if !anomalies.is_empty() {
         bail!("the log broke its guarantees; the two topics are kept for inspection");
     }
-    for topic in &topics {
-        client.delete_topic(&topic.name).await?;
+    delete(&client, &topics).await
+}
+
+async fn delete(client: &Client, topics: &[TopicPlan]) -> Result<()> {
+    for TopicPlan { name, .. } in topics {
+        client.delete_topic(name).await.with_context(|| format!("topic {name} was not deleted"))?;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ fn a_key_does_what_it_allows_until_it_is_revoked() {
     let dev = Dev::with(&["--admin-key", ADMIN]);
     let with = |key: &str, line: &str| Running::start(dev.command(line).env("WADI_KEY", key)).finish();
     dev.run("topic list").fails(3, &["WADI_KEY"]);
-    let key = with(ADMIN, "key create shop --allow produce:orders-* consume:orders-eu --expires 1d").ok();
+    let key = with(ADMIN, "key create --allow produce:orders-*,consume:orders-eu shop --expires 1d").ok();
     let listed = with(ADMIN, "key list").ok();
     assert!(listed.contains("produce:orders-* consume:orders-eu") && !listed.contains(key.trim()));
 

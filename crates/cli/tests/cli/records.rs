@@ -148,3 +148,16 @@ fn a_second_server_on_the_same_data_is_refused() {
         .finish()
         .fails(1, &["in use"]);
 }
+
+#[test]
+fn a_flag_that_cannot_do_its_work_says_so() {
+    let dev = Dev::start();
+    dev.run("produce t --request-size 10MiB").fails(2, &["at most 4MiB"]);
+    dev.run("dev --cors-origin localhost:3000").fails(2, &["a scheme and a host"]);
+    dev.pipe("produce t --skip 5", "1\n").fails(2, &["--skip 5 is past the end: the input has 1 record"]);
+    let noted = dev.pipe("produce t --format ndjson --keep-partition --delimiter ;", "{\"id\": 1}\n");
+    noted.fails(0, &["--delimiter is for --format csv", "--keep-partition is for --format records"]);
+    let export = dev.run("export t").ok();
+    dev.pipe("produce copy --key-field id", &export).fails(2, &["for an export, add --format records"]);
+    dev.pipe("produce copy --key-field id --format records", &export).ok();
+}

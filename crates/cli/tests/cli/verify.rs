@@ -1,4 +1,5 @@
 use std::io::Read;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -28,4 +29,15 @@ fn no_guarantee_breaks_while_the_server_is_killed_again_and_again() {
     assert!(fates.iter().any(|fate| fate.get("Acknowledged").is_some()));
     assert!(fates.iter().any(|fate| fate.is_string()), "no send met a dead server");
     assert_eq!(dev.run("topic list --json").ok().matches("wadi-verify").count(), 0);
+}
+
+#[test]
+fn an_interrupted_run_deletes_its_topics() {
+    let dev = Dev::start();
+    let mut verify = dev.spawn("verify --duration 1h");
+    verify.0.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    assert!(dev.run("topic list").ok().contains("wadi-verify"));
+    assert!(Command::new("kill").args(["-INT", &verify.0.id().to_string()]).status().unwrap().success());
+    verify.finish().fails(130, &[]);
+    assert!(!dev.run("topic list").ok().contains("wadi-verify"));
 }

@@ -49,6 +49,17 @@ impl Peers {
     }
 }
 
+fn exists_otherwise(topic: &Topic, wanted: &TopicConfig) -> Error {
+    let [has, wanted] = [&topic.config, wanted].map(|config| serde_json::json!(config));
+    let differing = has.as_object().into_iter().flatten().filter(|(name, value)| wanted[name] != **value);
+    let describe = |(name, value): (&String, &serde_json::Value)| match value.is_array() || value.is_object() {
+        true => format!("{name} differs"),
+        false => format!("{name} is {value}"),
+    };
+    let differences = differing.map(describe).collect::<Vec<_>>().join(", ");
+    Error::new(Code::AlreadyExists, format!("topic {:?} exists with other settings: {differences}", topic.name))
+}
+
 impl Log {
     /// Also says whether this call created it. A topic that exists with just these settings is no error.
     pub async fn create_topic(&self, name: &str, settings: &TopicSettings) -> Result<(TopicDescription, bool)> {
@@ -72,12 +83,7 @@ impl Log {
                             described => return Ok((described?, own_ids.contains(&topic.id))),
                         }
                     }
-                    Some(_) => {
-                        return Err(Error::new(
-                            Code::AlreadyExists,
-                            format!("topic {name:?} exists with other settings"),
-                        ));
-                    }
+                    Some(topic) => return Err(exists_otherwise(&topic, &config)),
                     None => {
                         peers.check_joining(&config)?;
                         let id = TopicId(self.env().random_bytes());

@@ -60,7 +60,7 @@ impl Gate {
             None => head.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site"),
         };
         if foreign && cors::allowed_origin(&self.cors_origins, &head.headers).is_none() {
-            return refuse("without a key, a page from another Origin may not call, unless it is a CORS origin");
+            return refuse("without a key, a page from another Origin may not call, unless --cors-origin names it");
         }
         Ok(())
     }

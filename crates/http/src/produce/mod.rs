@@ -70,7 +70,8 @@ pub(crate) fn parse_append(call: &Call, body: &Bytes, topic: Option<&str>) -> Re
 }
 
 fn with_format_hint(mut error: Error) -> Error {
-    if error.facts.record.is_none() && error.code != Code::TooLarge {
+    let is_about_a_record = error.facts.record.is_some() || error.detail.starts_with("records[");
+    if !is_about_a_record && error.code != Code::TooLarge {
         error.detail.push_str(
             "; send {\"records\": [{\"value\": ...}]}, or one value a line with Content-Type: application/x-ndjson \
              (in curl, with --data-binary)",

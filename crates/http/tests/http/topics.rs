@@ -11,7 +11,7 @@ fn a_topic_is_created_changed_cut_and_deleted() {
         let server = Server::open();
         let put = |partitions| server.call("PUT", "/v1/topics/t").json(json!({"partitions": partitions})).send();
         assert_eq!(put(2).await.is(201), put(2).await.is(200));
-        put(3).await.fails(409, "already_exists", "other settings");
+        put(3).await.fails(409, "already_exists", "other settings: partitions is 2");
         server.call("PUT", "/v1/topics/bare").send().await.is(201);
         assert_eq!(each(&server.get("/v1/topics").await.is(200)["topics"], "name"), json!(["bare", "t"]));
 

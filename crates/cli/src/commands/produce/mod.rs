@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use tokio::sync::{Mutex, mpsc};
-use wadi_api::Error;
+use wadi_api::{Error, limits};
 use wadi_client::{Compression, Delivery, Header, Producer, ProducerOptions};
 use wadi_input::{Delimiter, Encoding, Format, Reader};
 
@@ -66,7 +66,7 @@ pub struct Args {
     #[arg(long, default_value = "250ms", value_parser = parse::duration, value_name = "DURATION", help_heading = "Sending")]
     linger: Duration,
     /// The largest request, before compression
-    #[arg(long, default_value = "4MiB", value_parser = parse::size, value_name = "SIZE", help_heading = "Sending")]
+    #[arg(long, default_value = "4MiB", value_parser = request_size, value_name = "SIZE", help_heading = "Sending")]
     request_size: u64,
     /// Write as a named producer, which stops any earlier run with this name
     #[arg(long, value_name = "NAME", help_heading = "Sending")]
@@ -76,6 +76,13 @@ pub struct Args {
 fn header(text: &str) -> Result<Header, &'static str> {
     let (key, value) = text.split_once('=').ok_or("a header looks like KEY=VALUE")?;
     Ok(Header { key: key.into(), value: Some(value.to_owned().into()) })
+}
+
+fn request_size(text: &str) -> Result<u64, String> {
+    match parse::size(text)? {
+        bytes if bytes > limits::REQUEST_BYTES as u64 => Err("a request holds at most 4MiB".into()),
+        bytes => Ok(bytes),
+    }
 }
 
 enum Event {
@@ -179,6 +186,15 @@ async fn feed(args: &Args, input: impl Read, gate: &Gate, bar: &ProgressBar) -> 
     (options.key_field, options.partition_key_field) = (args.key_field.clone(), args.partition_key_field.clone());
     options.keep_partition = args.keep_partition;
     let mut reader = Reader::new(bar.wrap_read(input), args.file.as_deref(), options)?;
+    for (flag, is_given, format) in [
+        ("--delimiter", args.delimiter.is_some(), Format::Csv),
+        ("--keep-partition", args.keep_partition, Format::Records),
+    ] {
+        if is_given && reader.format() != format {
+            let found = reader.format();
+            bar.suspend(|| note!("note: {flag} is for --format {format}, and this input is read as {found}"));
+        }
+    }
     let mut to_skip = args.skip;
     loop {
         let row = reader.next();
@@ -198,6 +214,9 @@ async fn feed(args: &Args, input: impl Read, gate: &Gate, bar: &ProgressBar) -> 
     }
     match to_skip {
         0 => Ok(()),
-        _ => Err(Error::invalid(format!("--skip passes the input's {} records", args.skip - to_skip)).into()),
+        _ => {
+            let records = terminal::counted(args.skip - to_skip, "record");
+            Err(Error::invalid(format!("--skip {} is past the end: the input has {records}", args.skip)).into())
+        }
     }
 }
