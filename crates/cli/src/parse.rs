@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::de::DeserializeOwned;
 use serde::de::value::StrDeserializer;
 use wadi_api::fetch::Position;
-use wadi_api::limits::TIMESTAMP_MAX;
+use wadi_api::limits::{LEASE_MS, TIMESTAMP_MAX};
 
 /// Smaller numbers are seconds or offsets typed by mistake: as milliseconds they would all mean "from the start".
 const MILLISECONDS_LEAST: i64 = 100_000_000_000;
@@ -21,6 +21,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         Ok(_) => Err("that is too long".into()),
         Err(_) => Err("a duration needs a unit, as in 250ms, 90s, 1h30m or 7d".into()),
     }
+}
+
+/// How long a member or a worker may be silent.
+pub fn lease(text: &str) -> Result<Duration, String> {
+    let lease = duration(text)?;
+    LEASE_MS.contains(&(lease.as_millis() as u64)).then_some(lease).ok_or_else(|| "it must be 1s to 1h".into())
 }
 
 /// `4096`, `64KiB`, `1.5 GB`.

@@ -74,8 +74,8 @@ impl Report {
                 "use a key that allows this; if the deployment is behind IAM, unset WADI_KEY"
             }
             Code::Forbidden => {
-                "attach the stack's managed policy, which allows lambda:InvokeFunctionUrl and lambda:InvokeFunction, \
-                 and check this machine's clock"
+                "attach a policy from the stack's outputs: ProducerPolicyArn for produce, ReaderPolicyArn for fetch, \
+                 ConsumerPolicyArn for groups, or AdministratorPolicyArn for all; and check this machine's clock"
             }
             Code::Overloaded => "raise the function's concurrency cap, or the account's quota",
             Code::NotFound => "give the stack's AdminUrl output as --url, or use --stack",

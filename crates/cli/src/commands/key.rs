@@ -103,6 +103,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             let made = keys.create(wanted).await?;
             if connection.stack().await?.is_some_and(|stack| !stack.uses_keys) {
                 note!("note: the stack is behind IAM, and takes keys only once its AccessMode is `keys`");
+            } else if matches!(keys, Keys::Admin(_)) && connection.api_key().is_none() {
+                note!(
+                    "note: this deployment checks no keys; `wadi dev` does with --admin-key, and a stack with AccessMode=keys"
+                );
             }
             if args.json { print_json(&made) } else { outln!("{}", safe(made.key.unwrap_or_default())) }
         }

@@ -46,13 +46,13 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Settings {
-    /// How long a worker has for a record, unless it renews the lock [default: 30s]
-    #[arg(long, value_parser = parse::duration, value_name = "DURATION")]
+    /// How long a worker has for a record, unless it renews the lock [a new queue's default: 30s]
+    #[arg(long, value_parser = parse::lease, value_name = "DURATION")]
     lock: Option<Duration>,
-    /// How often a record is delivered before it is dead-lettered [default: 5]
+    /// How often a record is delivered before it is dead-lettered [a new queue's default: 5]
     #[arg(long, value_name = "N")]
     max_deliveries: Option<u8>,
-    /// An existing topic for dead letters [default: QUEUE.dead, made with the queue]
+    /// An existing topic for dead letters [a new queue's default: QUEUE.dead, made with the queue]
     #[arg(long, value_name = "TOPIC")]
     dead_letter_topic: Option<String>,
 }

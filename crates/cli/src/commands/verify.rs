@@ -66,6 +66,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         client.create_topic(&name, &settings).await?;
         topics.push(TopicPlan { name, partitions, journals });
     }
+    if let Err(error) = check_rights(&client, &topics[0].name).await {
+        delete(&client, &topics).await?;
+        return Err(error.into());
+    }
     let interrupt = exit::interrupt();
     note!("Writing to {} and {} for {}", topics[0].name, topics[1].name, humantime::format_duration(args.duration));
 
@@ -112,6 +116,13 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         bail!("the log broke its guarantees; the two topics are kept for inspection");
     }
     delete(&client, &topics).await
+}
+
+/// In the workload, a missing grant would look like a broken guarantee.
+async fn check_rights(client: &Client, topic: &str) -> wadi_api::Result<()> {
+    let named = StartProducer { name: Some(topic.into()), topics: vec![topic.into()], ..StartProducer::default() };
+    client.start_producer(&named).await?;
+    client.offsets(topic).await.map(drop)
 }
 
 async fn delete(client: &Client, topics: &[TopicPlan]) -> Result<()> {

@@ -153,6 +153,9 @@ fn a_second_server_on_the_same_data_is_refused() {
 fn a_flag_that_cannot_do_its_work_says_so() {
     let dev = Dev::start();
     dev.run("produce t --request-size 10MiB").fails(2, &["at most 4MiB"]);
+    dev.run("queue create q --topic t --lock 2h").fails(2, &["--lock", "1s to 1h"]);
+    dev.run("consume t --group g --lease 10ms").fails(2, &["--lease", "1s to 1h"]);
+    dev.run("key create shop --allow produce:t").fails(0, &["checks no keys"]);
     dev.run("dev --cors-origin localhost:3000").fails(2, &["a scheme and a host"]);
     dev.pipe("produce t --skip 5", "1\n").fails(2, &["--skip 5 is past the end: the input has 1 record"]);
     let noted = dev.pipe("produce t --format ndjson --keep-partition --delimiter ;", "{\"id\": 1}\n");

@@ -41,3 +41,20 @@ fn an_interrupted_run_deletes_its_topics() {
     verify.finish().fails(130, &[]);
     assert!(!dev.run("topic list").ok().contains("wadi-verify"));
 }
+
+#[test]
+fn a_missing_grant_is_not_taken_for_an_anomaly() {
+    let dev = Dev::with(&["--admin-key", "root"]);
+    for (index, lacking) in ["produce", "consume", "group", "nothing"].into_iter().enumerate() {
+        let actions = ["admin", "produce", "consume", "group"].into_iter().filter(|action| *action != lacking);
+        let grants = Vec::from_iter(actions.map(|action| format!("{action}:wadi-verify-*"))).join(",");
+        let key = dev.run(&format!("key create key-{index} --allow {grants} --api-key root")).ok();
+        let verified = dev.run(&format!("verify --duration 500ms --api-key {}", key.trim()));
+        if lacking == "nothing" {
+            drop(verified.ok())
+        } else {
+            verified.fails(3, &[lacking])
+        }
+        assert!(!dev.run("topic list --api-key root").ok().contains("wadi-verify"));
+    }
+}

@@ -53,7 +53,7 @@ impl UrlEvent {
         arn.or(context.account_id.as_deref().filter(|account| *account != "anonymous"))
     }
 
-    /// The path stays as it was sent: `.` and `..` are not resolved.
+    /// `.` and `..` in the path are not resolved.
     pub fn into_request(self) -> Result<Request<Body>> {
         let body = match self.body {
             Some(text) if self.is_base64_encoded => base64_simd::STANDARD
@@ -62,9 +62,11 @@ impl UrlEvent {
             text => text.unwrap_or_default().into_bytes(),
         };
         let separator = if self.raw_query_string.is_empty() { "" } else { "?" };
+        // A Function URL ends in a slash, and people append `/v1/...` to it.
+        let path = self.raw_path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(&self.raw_path);
         let mut request = Request::builder()
             .method(&*self.request_context.http.method)
-            .uri(format!("{}{separator}{}", self.raw_path, self.raw_query_string))
+            .uri(format!("{path}{separator}{}", self.raw_query_string))
             .body(body.into())
             .map_err(|error| Error::malformed(format!("the request's method or URL is not valid: {error}")))?;
         for (name, value) in self.headers {

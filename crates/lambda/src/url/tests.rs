@@ -137,3 +137,9 @@ fn the_largest_reply_fits_lambda_even_if_it_is_all_quotes() {
     assert_eq!(answer.status, 200);
     assert!(answer.body.len() > limits::FETCH_BYTES && answer.payload_bytes < limits::LAMBDA_PAYLOAD_BYTES);
 }
+
+#[test]
+fn a_path_may_follow_the_slash_that_a_function_url_ends_in() {
+    assert_eq!(ask("iam", event("//v1/topics", json!({}))).body, b"/v1/topics");
+    assert_eq!(ask("iam", event("/", json!({}))).body, b"/");
+}

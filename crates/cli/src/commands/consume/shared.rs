@@ -33,7 +33,7 @@ pub struct Sharing {
     #[arg(long, requires = "group", conflicts_with = "queue", value_name = "NAME")]
     member: Option<String>,
     /// How long the others wait for this process if it dies [default: 30s, or the queue's lock time]
-    #[arg(long, requires = "shared", value_parser = parse::duration, value_name = "DURATION")]
+    #[arg(long, requires = "shared", value_parser = parse::lease, value_name = "DURATION")]
     lease: Option<Duration>,
 }
 
