@@ -143,6 +143,9 @@ pub struct Commit {
     pub member: Option<String>,
     /// Left out, all that was delivered up to `cursor`.
     pub offsets: Option<Vec<Offset>>,
+    /// Without a cursor: partitions that are to have no committed offset.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forget: Vec<Partitions>,
 }
 
 /// The body of `POST /v1/groups/{group}/leave`. It has a `cursor` or, to commit nothing, a `member`.

@@ -41,7 +41,7 @@ impl Transaction {
             offsets: Option<Vec<crate::group::Offset>>,
         }
         let Body { uploads, records, group, cursor, generation, offsets } = json::parse(body)?;
-        let commit = Commit { cursor, generation, member: None, offsets };
+        let commit = Commit { cursor, generation, offsets, ..Commit::default() };
         if group.is_none() && commit != Commit::default() {
             return Err(Error::invalid("cursor, generation and offsets need a group"));
         }

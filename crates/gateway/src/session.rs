@@ -66,6 +66,7 @@ impl Session {
             ApiKey::DeleteTopics => request.reply(topics::delete(client, request.body()?).await),
             ApiKey::DeleteRecords => request.reply(topics::delete_records(client, request.body()?).await),
             ApiKey::DescribeConfigs => request.reply(topics::describe_configs(upstream, request.body()?).await),
+            ApiKey::AlterConfigs => request.reply(topics::replace_configs(upstream, request.body()?).await),
             ApiKey::IncrementalAlterConfigs => request.reply(topics::alter_configs(upstream, request.body()?).await),
             ApiKey::JoinGroup => request.reply(self.while_open(groups::join(self, request, request.body()?)).await?),
             ApiKey::SyncGroup => request.reply(self.while_open(groups::sync(client, request.body()?)).await?),

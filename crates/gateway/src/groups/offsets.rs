@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartitio
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartition, OffsetFetchResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse};
-use wadi_api::group::{Commit, Offset};
+use wadi_api::group::{Commit, Offset, Partitions};
 use wadi_api::limits::OFFSET_METADATA_BYTES;
 use wadi_api::{Code, Written};
 use wadi_client::Client;
@@ -22,17 +22,21 @@ const FIRST_WITH_GROUP_ERROR: i16 = 2;
 type Place<'a> = (&'a str, i32);
 
 pub async fn commit_offsets(client: &Client, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let (mut offsets, mut outcomes) = (BTreeMap::new(), BTreeMap::new());
+    let (mut offsets, mut forget, mut outcomes) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
     for topic in &request.topics {
         for asked in &topic.partitions {
             let place = (topic.name.as_str(), asked.partition_index);
             match checked(&topic.name, asked) {
+                // This is how kafkajs resets an offset.
+                Ok(Offset { topic, partition, .. }) if asked.committed_offset < 0 => {
+                    forget.push(Partitions { topic, partitions: vec![partition] });
+                }
                 Ok(offset) => _ = offsets.insert(place, offset),
                 Err(error) => _ = outcomes.insert(place, error),
             }
         }
     }
-    let rest = commit(client, &request, offsets, &mut outcomes).await;
+    let rest = commit(client, &request, offsets, &forget, &mut outcomes).await;
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
             let own = outcomes.get(&(topic.name.as_str(), asked.partition_index));
@@ -48,12 +52,11 @@ pub async fn commit_offsets(client: &Client, request: OffsetCommitRequest) -> Of
 fn checked(topic: &str, asked: &OffsetCommitRequestPartition) -> Outcome<Offset> {
     wadi_api::topic::check_name("topic", topic).map_err(|_| Kafka::UnknownTopicOrPartition)?;
     let partition = u32::try_from(asked.partition_index).map_err(|_| Kafka::UnknownTopicOrPartition)?;
-    let offset = u64::try_from(asked.committed_offset).map_err(|_| Kafka::OffsetOutOfRange)?;
     let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
     if metadata.len() > OFFSET_METADATA_BYTES {
         return Err(Kafka::OffsetMetadataTooLarge);
     }
-    Ok(Offset { metadata: metadata.into(), ..Offset::new(topic, partition, offset) })
+    Ok(Offset { metadata: metadata.into(), ..Offset::new(topic, partition, asked.committed_offset.max(0) as u64) })
 }
 
 /// Moves the partitions that do not exist to `refused`, and gives the outcome of the rest.
@@ -61,6 +64,7 @@ async fn commit<'a>(
     client: &Client,
     request: &OffsetCommitRequest,
     mut offsets: BTreeMap<Place<'a>, Offset>,
+    forget: &[Partitions],
     refused: &mut BTreeMap<Place<'a>, Kafka>,
 ) -> Outcome<()> {
     let name = request.group_id.as_str();
@@ -74,10 +78,11 @@ async fn commit<'a>(
     }
     // A generation is not enough: a static member is replaced within one, and an emptied group counts from 1 again.
     let member = generation.map(|_| request.member_id.to_string());
-    while !offsets.is_empty() {
+    while !offsets.is_empty() || !forget.is_empty() {
         // The deployment checks the generation and the member again as it writes.
         let listed = Some(offsets.values().cloned().collect());
-        let commit = Commit { cursor: None, generation, member: member.clone(), offsets: listed };
+        let commit =
+            Commit { cursor: None, generation, member: member.clone(), offsets: listed, forget: forget.into() };
         let Err(error) = client.commit_offsets(name, &commit).await else { break };
         let is_missing = |_: &Place, offset: &mut Offset| {
             Some(&offset.topic) == error.facts.topic.as_ref()

@@ -4,11 +4,12 @@ use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsResult};
 use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
-use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{
-    DescribeConfigsRequest, DescribeConfigsResponse, IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse,
+    AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_request, alter_configs_response,
+    incremental_alter_configs_response,
 };
-use wadi_api::topic::{AlterOptions, TopicConfig};
+use wadi_api::topic::{AlterOptions, TopicConfig, TopicSettings};
 
 use super::settings;
 use crate::errors::{self, Failure, of_admin};
@@ -71,7 +72,7 @@ pub async fn alter_configs(
     let altered = concurrently(altered).await;
     let results = request.resources.into_iter().zip(altered).map(|(resource, altered)| {
         let (code, message) = errors::fields(&altered);
-        AlterConfigsResourceResponse::default()
+        incremental_alter_configs_response::AlterConfigsResourceResponse::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name)
             .with_error_code(code)
@@ -91,7 +92,36 @@ async fn alter(upstream: &Upstream, resource: &AlterConfigsResource, dry_run: bo
             _ => return Err(Failure::new(Kafka::InvalidConfig, "a config can only be set to a value, or deleted")),
         });
     }
-    let settings = settings::from_kafka(changes.into_iter(), &current)?;
-    let altered = upstream.client.alter_topic(name, &settings, AlterOptions { force: false, dry_run }).await;
+    apply(upstream, name, &settings::from_kafka(changes.into_iter(), &current)?, dry_run).await
+}
+
+/// The older API, in which a config that is left out goes back to its default.
+pub async fn replace_configs(upstream: &Upstream, request: AlterConfigsRequest) -> AlterConfigsResponse {
+    let replaced = request.resources.iter().map(|resource| replace(upstream, resource, request.validate_only));
+    let replaced = concurrently(replaced).await;
+    let results = request.resources.into_iter().zip(replaced).map(|(resource, replaced)| {
+        let (code, message) = errors::fields(&replaced);
+        alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    AlterConfigsResponse::default().with_responses(results.collect())
+}
+
+async fn replace(
+    upstream: &Upstream,
+    resource: &alter_configs_request::AlterConfigsResource,
+    dry_run: bool,
+) -> Result<(), Failure> {
+    let name = resource.resource_name.as_str();
+    config_of(upstream, resource.resource_type, name).await?;
+    let configs = resource.configs.iter().map(|config| (config.name.as_str(), config.value.as_deref()));
+    apply(upstream, name, &settings::replacing(configs)?, dry_run).await
+}
+
+async fn apply(upstream: &Upstream, name: &str, settings: &TopicSettings, dry_run: bool) -> Result<(), Failure> {
+    let altered = upstream.client.alter_topic(name, settings, AlterOptions { force: false, dry_run }).await;
     altered.map(drop).map_err(|error| of_admin(&error, Kafka::InvalidConfig))
 }

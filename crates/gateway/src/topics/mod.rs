@@ -19,7 +19,7 @@ use wadi_api::topic::{AlterOptions, TopicConfig, TopicSettings, check_name};
 use wadi_api::{Code, limits};
 use wadi_client::Client;
 
-pub use configs::{alter_configs, describe_configs};
+pub use configs::{alter_configs, describe_configs, replace_configs};
 
 use crate::errors::{self, Failure, of_admin};
 use crate::upstream::{Upstream, concurrently};

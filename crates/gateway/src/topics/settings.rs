@@ -80,3 +80,13 @@ pub fn from_kafka<'a>(
     settings.apply_to(current).map_err(|error| invalid(error.detail))?;
     Ok(settings)
 }
+
+/// Sets everything that Kafka has a name for: to these configs, or else to its default.
+pub fn replacing<'a>(configs: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> Result<TopicSettings, Failure> {
+    let defaults = TopicConfig::default();
+    let mut settings = from_kafka(configs, &defaults)?;
+    settings.retention_ms.get_or_insert(defaults.retention_ms);
+    settings.retention_bytes.get_or_insert(defaults.retention_bytes);
+    settings.tombstone_retention_ms.get_or_insert(defaults.tombstone_retention_ms);
+    Ok(settings)
+}

@@ -191,6 +191,22 @@ async fn a_commit_that_stalls_until_a_new_group_reaches_its_generation_is_refuse
 }
 
 #[tokio::test]
+async fn a_negative_offset_removes_the_committed_one_unless_its_sender_is_fenced() {
+    let wadi = Deployment::new().await;
+    let mut member = Member::new(&wadi).await;
+    member.settle().await;
+    let mut request = commit_request("g", &[("t", 0), ("t", 1)]).with_member_id(member.terms.member_id.clone());
+    for (generation, first, error, left) in
+        [(1, 3, 0, vec![0, 1]), (0, -2, IllegalGeneration.code(), vec![0, 1]), (1, -2, 0, vec![1])]
+    {
+        (request.generation_id_or_member_epoch, request.topics[0].partitions[0].committed_offset) = (generation, first);
+        assert_eq!(member.kafka.call(8, &request).await.topics[0].partitions[0].error_code, error);
+        let offsets = wadi.admin().group_offsets("g").await.unwrap();
+        assert_eq!(Vec::from_iter(offsets.iter().map(|one| one.partition)), left);
+    }
+}
+
+#[tokio::test]
 async fn a_silent_member_is_evicted_and_must_start_afresh() {
     let wadi = Deployment::new().await;
     let (mut leader, mut follower) = pair(&wadi, |_, follower| follower.session_timeout_ms = 2_000).await;

@@ -110,6 +110,18 @@ async fn works(key: ApiKey, version: i16) -> bool {
             let response = kafka.call(version, &DescribeConfigsRequest::default().with_resources(resources)).await;
             response.results[0].configs[0].value == Some(text("9"))
         }
+        ApiKey::AlterConfigs => {
+            use alter_configs_request::{AlterConfigsResource, AlterableConfig};
+            let settings = TopicSettings { retention_bytes: Some(9), ..TopicSettings::default() };
+            admin.alter_topic("t", &settings, Default::default()).await.unwrap();
+            let configs = vec![AlterableConfig::default().with_name(text("retention.ms")).with_value(Some(text("9")))];
+            let topic = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text("t"));
+            kafka
+                .call(version, &AlterConfigsRequest::default().with_resources(vec![topic.with_configs(configs)]))
+                .await;
+            let config = admin.describe_topic("t").await.unwrap().summary.config;
+            (config.retention_ms, config.retention_bytes, config.partitions) == (9, -1, 4)
+        }
         ApiKey::IncrementalAlterConfigs => {
             let configs = vec![AlterableConfig::default().with_name(text("retention.ms")).with_value(Some(text("9")))];
             let topic = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text("t"));

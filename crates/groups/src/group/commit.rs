@@ -61,12 +61,14 @@ fn check(group: &str, commit: &Commit) -> Result<Option<Cursor>> {
     match (&commit.cursor, commit.generation, &commit.offsets) {
         (Some(_), Some(_), _) => Err(Error::invalid("a commit has a cursor or a generation, not both")),
         (_, None, _) if commit.member.is_some() => Err(Error::invalid("a commit's member needs a generation")),
+        (Some(_), ..) if !commit.forget.is_empty() => Err(Error::invalid("a polling member cannot forget offsets")),
         (Some(cursor), None, offsets) => {
             check_member_offsets(offsets.as_deref())?;
             Cursor::decode(group, cursor).map(Some)
         }
         (None, _, Some(offsets)) => check_offsets(offsets).map(|()| None),
-        (None, _, None) => Err(Error::invalid("a commit needs a cursor or offsets")),
+        (None, _, None) if commit.forget.is_empty() => Err(Error::invalid("a commit needs a cursor or offsets")),
+        (None, _, None) => Ok(None),
     }
 }
 
@@ -110,6 +112,7 @@ impl Groups {
             self.check_listed(group, member).await?;
         }
         let (mut next, mut topics) = (roster.value.clone(), BTreeMap::new());
+        commit.forget.iter().for_each(|partitions| next.forget(partitions));
         for wanted in commit.offsets.iter().flatten() {
             if !topics.contains_key(&wanted.topic) {
                 let topic = self.log.reload_topic(&wanted.topic).await?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use wadi_api::group::Start;
+use wadi_api::group::{Partitions, Start};
 use wadi_api::{Error, Result, limits};
 use wadi_core::env::Env;
 use wadi_core::format::{Stored, TopicId};
@@ -158,6 +158,15 @@ impl Roster {
 
     pub fn is_subscribed(&self, place: u8) -> bool {
         self.members.values().any(|member| member.topics.contains(&place))
+    }
+
+    pub fn forget(&mut self, Partitions { topic, partitions }: &Partitions) {
+        let Some(tracked) = self.topics.iter_mut().find(|tracked| tracked.name == *topic) else { return };
+        for number in partitions {
+            let Some(partition) = tracked.partitions.get_mut(*number as usize) else { continue };
+            partition.offset = None;
+            tracked.metadata.remove(&(*number as u16));
+        }
     }
 
     /// Brings the roster up to date with a topic, and gives its place.

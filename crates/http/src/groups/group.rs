@@ -36,6 +36,7 @@ pub(super) async fn commit(call: Call) -> Result<Response> {
     let (service, group) = permit(&call, "group")?;
     let commit: Commit = call.json()?;
     permit_offsets(&call, &commit)?;
+    permit_topics(&call, Action::Consume, commit.forget.iter().map(|partitions| partitions.topic.as_str()))?;
     Ok(reply::json(&service.commit(group, &commit).await?))
 }
 

@@ -66,6 +66,7 @@ fn decode(frame: &[u8]) -> anyhow::Result<usize> {
         DeleteTopics DeleteTopicsRequest  DeleteRecords DeleteRecordsRequest  InitProducerId InitProducerIdRequest
         DescribeConfigs DescribeConfigsRequest  SaslAuthenticate SaslAuthenticateRequest
         CreatePartitions CreatePartitionsRequest  DeleteGroups DeleteGroupsRequest
+        AlterConfigs AlterConfigsRequest
         IncrementalAlterConfigs IncrementalAlterConfigsRequest
     }
     Ok(body.len())
