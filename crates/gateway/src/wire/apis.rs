@@ -46,7 +46,8 @@ const APIS: &[(ApiKey, RangeInclusive<i16>, &[Field])] = &[
     (DeleteRecords, 0..=2, &[structs(&[TEXT, structs(&[INT, LONG])]), INT]),
     (InitProducerId, 0..=4, &[TEXT, INT, LONG.since(3), SHORT.since(3)]),
     (DescribeConfigs, 1..=4, &[structs(&[BYTE, TEXT, TEXTS]), BYTE, BYTE.since(3)]),
-    (AlterConfigs, 0..=2, &[structs(&[BYTE, TEXT, structs(&[TEXT, TEXT])]), BYTE]),
+    // Version 2 adds nothing, and sarama encodes it wrongly.
+    (AlterConfigs, 0..=1, &[structs(&[BYTE, TEXT, structs(&[TEXT, TEXT])]), BYTE]),
     (SaslAuthenticate, 0..=2, &[BYTES]),
     (CreatePartitions, 0..=3, &[structs(&[TEXT, INT, structs(&[INTS])]), INT, BYTE]),
     (DeleteGroups, 0..=2, &[TEXTS]),
