@@ -14,6 +14,8 @@ pub(super) type Key = (Arc<str>, u32);
 pub(super) struct Cursor {
     /// The topic that the offsets belong to, once it is known.
     pub topic_id: Option<String>,
+    /// Whether a reply has come from a later topic of that name.
+    pub is_replaced: bool,
     /// Where the next fetch starts.
     pub fetch_from: Position,
     /// The next offset to hand to the caller, once it is known.
@@ -33,6 +35,7 @@ impl Cursor {
     pub fn new(from: Position) -> Self {
         Self {
             topic_id: None,
+            is_replaced: false,
             fetch_from: from,
             position: if let Position::Offset(offset) = from { Some(offset) } else { None },
             end_offset: None,
@@ -64,6 +67,7 @@ impl Cursor {
     /// Refuses a reply from another topic of the same name.
     pub fn verify(&mut self, reply: PartitionReply) -> Result<Fetched> {
         if self.topic_id.as_ref().is_some_and(|id| reply.is_from_another(id)) {
+            self.is_replaced = true;
             return Err(Error::replaced_topic(&reply.topic));
         }
         self.topic_id = self.topic_id.take().or(reply.topic_id);

@@ -83,9 +83,9 @@ impl Consumer {
     pub fn assign(&mut self, topic: &str, partition: u32, from: Position) {
         let key = (topic.into(), partition);
         let mut cursor = Cursor::new(from);
-        if let Some(old) = self.cursors.remove(&key) {
-            // Only an offset can belong to a deleted topic.
-            (cursor.topic_id, cursor.stop_at) = (old.topic_id.filter(|_| cursor.position.is_some()), old.stop_at);
+        // Only an offset can belong to a deleted topic, so any other position starts afresh once that is seen.
+        if let Some(old) = self.cursors.remove(&key).filter(|old| !old.is_replaced || cursor.position.is_some()) {
+            (cursor.topic_id, cursor.stop_at) = (old.topic_id, old.stop_at);
         }
         cursor.topic_id = self.subscribed.get(topic).map(|(id, _)| id.clone()).or(cursor.topic_id);
         self.cursors.insert(key, cursor);

@@ -163,6 +163,22 @@ fn a_topic_made_anew_is_not_taken_for_the_old_one() {
 }
 
 #[test]
+fn a_deleted_topics_end_is_not_where_the_new_one_stops() {
+    run(async {
+        let network = Network::with_topic(1).await;
+        write(&network, 0, 0..2).await;
+        let mut consumer = subscribed(&network, ConsumerOptions::default().stop_at_end(true), Position::Earliest).await;
+        network.admin().delete_topic("t").await.unwrap();
+        network.admin().create_topic("t", &TopicSettings::default()).await.unwrap();
+        write(&network, 0, 10..15).await;
+        assert_eq!(consumer.poll().await.unwrap_err().code, Code::UnknownTopic);
+        consumer.assign("t", 0, Position::Earliest);
+        assert_eq!(next(&mut consumer).await, [10, 11, 12, 13, 14]);
+        assert!(consumer.is_finished());
+    });
+}
+
+#[test]
 fn faults_and_cancelled_polls_neither_lose_nor_repeat_a_record() {
     for seed in 0..5 {
         run(async {
