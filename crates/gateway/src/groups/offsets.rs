@@ -18,20 +18,19 @@ use crate::errors::of_group;
 use crate::wire::{text, topic_name};
 
 const FIRST_WITH_GROUP_ERROR: i16 = 2;
+const EARLIEST: i64 = -2;
 
 type Place<'a> = (&'a str, i32);
 
 pub async fn commit_offsets(client: &Client, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let (mut offsets, mut forget, mut outcomes) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
     for topic in &request.topics {
+        let mut starts = None;
         for asked in &topic.partitions {
             let place = (topic.name.as_str(), asked.partition_index);
-            match checked(&topic.name, asked) {
-                // This is how kafkajs resets an offset.
-                Ok(Offset { topic, partition, .. }) if asked.committed_offset < 0 => {
-                    forget.push(Partitions { topic, partitions: vec![partition] });
-                }
-                Ok(offset) => _ = offsets.insert(place, offset),
+            match wish(client, &topic.name, asked, &mut starts).await {
+                Ok(Wish::Commit(offset)) => _ = offsets.insert(place, offset),
+                Ok(Wish::Forget(partitions)) => forget.push(partitions),
                 Err(error) => _ = outcomes.insert(place, error),
             }
         }
@@ -49,14 +48,41 @@ pub async fn commit_offsets(client: &Client, request: OffsetCommitRequest) -> Of
     OffsetCommitResponse::default().with_topics(topics.collect())
 }
 
-fn checked(topic: &str, asked: &OffsetCommitRequestPartition) -> Outcome<Offset> {
+enum Wish {
+    Commit(Offset),
+    Forget(Partitions),
+}
+
+/// kafkajs resets an offset by committing a negative one. `starts` keeps the topic's start offsets once they are read.
+async fn wish(
+    client: &Client,
+    topic: &str,
+    asked: &OffsetCommitRequestPartition,
+    starts: &mut Option<Outcome<Vec<u64>>>,
+) -> Outcome<Wish> {
     wadi_api::topic::check_name("topic", topic).map_err(|_| Kafka::UnknownTopicOrPartition)?;
     let partition = u32::try_from(asked.partition_index).map_err(|_| Kafka::UnknownTopicOrPartition)?;
     let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
     if metadata.len() > OFFSET_METADATA_BYTES {
         return Err(Kafka::OffsetMetadataTooLarge);
     }
-    Ok(Offset { metadata: metadata.into(), ..Offset::new(topic, partition, asked.committed_offset.max(0) as u64) })
+    let commit = |offset| Wish::Commit(Offset { metadata: metadata.into(), ..Offset::new(topic, partition, offset) });
+    if let Ok(offset) = u64::try_from(asked.committed_offset) {
+        return Ok(commit(offset));
+    }
+    let starts = match starts {
+        Some(known) => known,
+        None => {
+            let described = client.offsets(topic).await.map_err(|error| of_group(&error));
+            starts.insert(described.map(|topic| topic.partitions.iter().map(|one| one.start_offset).collect()))
+        }
+    };
+    let starts = starts.as_ref().map_err(|error| *error)?;
+    let start = *starts.get(partition as usize).ok_or(Kafka::UnknownTopicOrPartition)?;
+    Ok(match asked.committed_offset {
+        EARLIEST => commit(start),
+        _ => Wish::Forget(Partitions { topic: topic.into(), partitions: vec![partition] }),
+    })
 }
 
 /// Moves the partitions that do not exist to `refused`, and gives the outcome of the rest.

@@ -116,9 +116,9 @@ async fn replace(
     dry_run: bool,
 ) -> Result<(), Failure> {
     let name = resource.resource_name.as_str();
-    config_of(upstream, resource.resource_type, name).await?;
-    let configs = resource.configs.iter().map(|config| (config.name.as_str(), config.value.as_deref()));
-    apply(upstream, name, &settings::replacing(configs)?, dry_run).await
+    let current = config_of(upstream, resource.resource_type, name).await?;
+    let configs = Vec::from_iter(resource.configs.iter().map(|config| (config.name.as_str(), config.value.as_deref())));
+    apply(upstream, name, &settings::replacing(&configs, &current)?, dry_run).await
 }
 
 async fn apply(upstream: &Upstream, name: &str, settings: &TopicSettings, dry_run: bool) -> Result<(), Failure> {

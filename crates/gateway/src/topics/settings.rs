@@ -82,11 +82,45 @@ pub fn from_kafka<'a>(
 }
 
 /// Sets everything that Kafka has a name for: to these configs, or else to its default.
-pub fn replacing<'a>(configs: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> Result<TopicSettings, Failure> {
+///
+/// Unlike Kafka, it refuses if merely leaving a config out would delete records.
+pub fn replacing(configs: &[(&str, Option<&str>)], current: &TopicConfig) -> Result<TopicSettings, Failure> {
     let defaults = TopicConfig::default();
-    let mut settings = from_kafka(configs, &defaults)?;
-    settings.retention_ms.get_or_insert(defaults.retention_ms);
+    let mut settings = from_kafka(configs.iter().copied(), &defaults)?;
+    let retention_ms = *settings.retention_ms.get_or_insert(defaults.retention_ms);
+    let tombstone_ms = *settings.tombstone_retention_ms.get_or_insert(defaults.tombstone_retention_ms);
     settings.retention_bytes.get_or_insert(defaults.retention_bytes);
-    settings.tombstone_retention_ms.get_or_insert(defaults.tombstone_retention_ms);
+    let is_shorter = |new: i64, old: i64| new != UNLIMITED && (old == UNLIMITED || new < old);
+    for (name, loses_records) in [
+        (POLICY, current.cleanup == Cleanup::Compact),
+        (RETENTION_MS, is_shorter(retention_ms, current.retention_ms)),
+        (TOMBSTONE_RETENTION_MS, is_shorter(tombstone_ms, current.tombstone_retention_ms)),
+    ] {
+        if loses_records && configs.iter().all(|(given, _)| *given != name) {
+            return Err(invalid(format!("left out, {name} would go back to a default that deletes records; name it")));
+        }
+    }
     Ok(settings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leaving_a_config_out_never_deletes_records() {
+        let config = |json| serde_json::from_str::<TopicSettings>(json).unwrap().apply_to(&TopicConfig::default());
+        for (current, name, value) in [
+            (r#"{"cleanup": "compact"}"#, POLICY, "compact"),
+            (r#"{"retention_ms": -1}"#, RETENTION_MS, "5"),
+            (r#"{"retention_ms": 604800001}"#, RETENTION_MS, "5"),
+            (r#"{"tombstone_retention_ms": 86400001}"#, TOMBSTONE_RETENTION_MS, "5"),
+        ] {
+            let current = config(current).unwrap();
+            assert!(replacing(&[("segment.ms", Some("1"))], &current).unwrap_err().detail.contains(name));
+            replacing(&[(name, Some(value))], &current).unwrap();
+        }
+        let short = config(r#"{"retention_ms": 5, "retention_bytes": 5}"#).unwrap();
+        assert_eq!(replacing(&[], &short).unwrap().apply_to(&short).unwrap(), TopicConfig::default());
+    }
 }

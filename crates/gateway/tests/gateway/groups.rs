@@ -191,18 +191,24 @@ async fn a_commit_that_stalls_until_a_new_group_reaches_its_generation_is_refuse
 }
 
 #[tokio::test]
-async fn a_negative_offset_removes_the_committed_one_unless_its_sender_is_fenced() {
+async fn a_negative_offset_resets_the_committed_one() {
     let wadi = Deployment::new().await;
     let mut member = Member::new(&wadi).await;
     member.settle().await;
-    let mut request = commit_request("g", &[("t", 0), ("t", 1)]).with_member_id(member.terms.member_id.clone());
-    for (generation, first, error, left) in
-        [(1, 3, 0, vec![0, 1]), (0, -2, IllegalGeneration.code(), vec![0, 1]), (1, -2, 0, vec![1])]
-    {
-        (request.generation_id_or_member_epoch, request.topics[0].partitions[0].committed_offset) = (generation, first);
+    member.kafka.produce(batch("deleted")).await;
+    wadi.admin().truncate("t", 0, 1).await.unwrap();
+    for (generation, partition, offset, error, committed) in [
+        (1, 0, 3, 0, Some(3)),
+        (0, 0, -1, IllegalGeneration.code(), Some(3)),
+        (1, 9, -1, UnknownTopicOrPartition.code(), Some(3)),
+        (1, 0, -2, 0, Some(1)),
+        (1, 0, -1, 0, None),
+    ] {
+        let mut request = commit_request("g", &[("t", partition)]).with_member_id(member.terms.member_id.clone());
+        request.generation_id_or_member_epoch = generation;
+        request.topics[0].partitions[0].committed_offset = offset;
         assert_eq!(member.kafka.call(8, &request).await.topics[0].partitions[0].error_code, error);
-        let offsets = wadi.admin().group_offsets("g").await.unwrap();
-        assert_eq!(Vec::from_iter(offsets.iter().map(|one| one.partition)), left);
+        assert_eq!(wadi.admin().group_offsets("g").await.unwrap().first().map(|one| one.offset), committed);
     }
 }
 
