@@ -28,7 +28,9 @@ Start = Callable[[str, Path], AbstractContextManager[list[Server]]]
 PORT, KAFKA_PORT = 7420, 9092
 URL, BROKER = f"http://127.0.0.1:{PORT}", f"127.0.0.1:{KAFKA_PORT}"
 MEGABYTES = 400
-KAFKA_MEGABYTES = 200
+KAFKA_MEGABYTES = 400
+# Tansu sleeps for part of a fetch's wait even when it has records, so a short wait is the fair setting.
+BACKLOG_SETTINGS = ["-X", "fetch.wait.max.ms=10", "-X", "max.partition.fetch.bytes=8388608"]
 
 
 @contextmanager
@@ -103,15 +105,17 @@ def kafka_round(system: str, start: Start, name: str, directory: Path, store: Se
     kcat = ["kcat", "-q", "-b", BROKER, "-t", "bench"]
     produce = [*kcat, "-P", "-X", "acks=all", "-X", "enable.idempotence=true", "-l", str(file)]
     consume = [*kcat, "-C", "-o", "beginning", "-c", str(records), "-X", "fetch.queue.backoff.ms=10"]
+    reads = {"read": [*consume, *BACKLOG_SETTINGS], "untuned_read": consume}
     if system == "http":
         produce = ["wadi", "produce", "bench", str(file), "--compression", "none"]
-        consume = ["wadi", "consume", "bench", "--from", "earliest", "--until-end"]
+        reads = {"read": ["wadi", "consume", "bench", "--from", "earliest", "--until-end"]}
     with start(name, directory) as servers:
         run(*create)
-        append = metered([store, *servers], KAFKA_MEGABYTES, lambda: timed(produce))
-    with start(name, directory) as servers:
-        read = metered([store, *servers], KAFKA_MEGABYTES, lambda: timed(consume, records))
-    return {"append": append, "read": read}
+        phases = {"append": metered([store, *servers], KAFKA_MEGABYTES, partial(timed, produce))}
+    for phase, command in reads.items():
+        with start(name, directory) as servers:
+            phases[phase] = metered([store, *servers], KAFKA_MEGABYTES, partial(timed, command, records))
+    return phases
 
 
 # A title, the program that it needs, the protocol that it speaks, and how to start it.

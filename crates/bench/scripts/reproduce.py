@@ -166,9 +166,13 @@ def compare(comparison: str) -> None:
         for phase in ("append", "read", "steady") if comparison == "peers" else ():
             times = (statistics.median(turn[phase]["latency_ms"][at] for turn in turns) for at in ("p50", "p99"))
             cells.append(" / ".join(f"{time:.0f}" for time in times))
+        if comparison == "gateway":
+            untuned = [turn["untuned_read"]["mb_per_second"] for turn in turns if "untuned_read" in turn]
+            cells.append(statistics.median(untuned) if untuned else "")
         body.append(cells)
-    latencies = ["Append P50 / P99", "Read P50 / P99", "Steady P50 / P99"] if comparison == "peers" else []
-    table(["", "Append MB/s", "CPU s/GB", "Read MB/s", "CPU s/GB", *latencies], body)
+    latencies = ["Append P50 / P99", "Read P50 / P99", "Steady P50 / P99"]
+    further = latencies if comparison == "peers" else ["Untuned read MB/s"]
+    table(["", "Append MB/s", "CPU s/GB", "Read MB/s", "CPU s/GB", *further], body)
     print("Load average before each turn:", ", ".join(f"{row['load_average']:.1f}" for row in found), "\n")
 
 
