@@ -6,7 +6,6 @@ such as target/debug. It prints the stack's outputs and resources as JSON.
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
