@@ -101,7 +101,7 @@ impl Log {
         let placed = self.write(append, Party::default()).await?;
         let mut placements = vec![Placement::default(); placed.iter().map(|one| one.prepared.sources.len()).sum()];
         for Placed { prepared, base_offset, .. } in placed {
-            for (offset, source) in (base_offset..).zip(&*prepared.sources) {
+            for (offset, source) in (base_offset..).zip(prepared.sources.iter()) {
                 placements[*source as usize] = Placement { partition: prepared.partition, offset };
             }
         }

@@ -39,7 +39,8 @@ pub(super) struct Prepared {
     pub max_timestamp: i64,
     pub sequence: u32,
     /// The positions in the request of its records, or of the batch itself if it came as one.
-    pub sources: Arc<[u32]>,
+    /// Shared as it was built: making it a slice would copy it.
+    pub sources: Arc<Vec<u32>>,
 }
 
 struct Parts<'a> {
@@ -152,7 +153,7 @@ fn route_records(env: &Env, parts: &mut Parts, records: &[(Arc<str>, NewRecord)]
                     batch,
                     max_timestamp,
                     sequence: 0,
-                    sources: sources.into(),
+                    sources: Arc::new(sources),
                 }));
             }
         }
@@ -195,7 +196,7 @@ fn check_batches(
                 batch: routed.batch.clone(),
                 max_timestamp,
                 sequence,
-                sources: [index].into(),
+                sources: Arc::new(vec![index]),
             });
             Ok(())
         };
