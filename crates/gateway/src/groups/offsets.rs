@@ -25,10 +25,11 @@ type Place<'a> = (&'a str, i32);
 pub async fn commit_offsets(client: &Client, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let (mut offsets, mut forget, mut outcomes) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
     for topic in &request.topics {
-        let mut starts = None;
+        let resets = topic.partitions.iter().any(|asked| asked.committed_offset < 0);
+        let starts = if resets { start_offsets(client, &topic.name).await } else { Ok(Vec::new()) };
         for asked in &topic.partitions {
             let place = (topic.name.as_str(), asked.partition_index);
-            match wish(client, &topic.name, asked, &mut starts).await {
+            match wish(&topic.name, asked, &starts) {
                 Ok(Wish::Commit(offset)) => _ = offsets.insert(place, offset),
                 Ok(Wish::Forget(partitions)) => forget.push(partitions),
                 Err(error) => _ = outcomes.insert(place, error),
@@ -53,14 +54,19 @@ enum Wish {
     Forget(Partitions),
 }
 
-/// kafkajs resets an offset by committing a negative one. `starts` keeps the topic's start offsets once they are read.
-async fn wish(
-    client: &Client,
-    topic: &str,
-    asked: &OffsetCommitRequestPartition,
-    starts: &mut Option<Outcome<Vec<u64>>>,
-) -> Outcome<Wish> {
-    wadi_api::topic::check_name("topic", topic).map_err(|_| Kafka::UnknownTopicOrPartition)?;
+fn check_topic(topic: &str) -> Outcome<()> {
+    wadi_api::topic::check_name("topic", topic).map_err(|_| Kafka::UnknownTopicOrPartition)
+}
+
+async fn start_offsets(client: &Client, topic: &str) -> Outcome<Vec<u64>> {
+    check_topic(topic)?;
+    let described = client.offsets(topic).await.map_err(|error| of_group(&error))?;
+    Ok(described.partitions.iter().map(|one| one.start_offset).collect())
+}
+
+/// kafkajs resets an offset by committing a negative one. Only those need `starts`.
+fn wish(topic: &str, asked: &OffsetCommitRequestPartition, starts: &Outcome<Vec<u64>>) -> Outcome<Wish> {
+    check_topic(topic)?;
     let partition = u32::try_from(asked.partition_index).map_err(|_| Kafka::UnknownTopicOrPartition)?;
     let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
     if metadata.len() > OFFSET_METADATA_BYTES {
@@ -70,13 +76,6 @@ async fn wish(
     if let Ok(offset) = u64::try_from(asked.committed_offset) {
         return Ok(commit(offset));
     }
-    let starts = match starts {
-        Some(known) => known,
-        None => {
-            let described = client.offsets(topic).await.map_err(|error| of_group(&error));
-            starts.insert(described.map(|topic| topic.partitions.iter().map(|one| one.start_offset).collect()))
-        }
-    };
     let starts = starts.as_ref().map_err(|error| *error)?;
     let start = *starts.get(partition as usize).ok_or(Kafka::UnknownTopicOrPartition)?;
     Ok(match asked.committed_offset {
