@@ -29,14 +29,15 @@ pub(super) async fn delete(call: Call) -> Result<Response> {
 
 /// Committing to a topic adds it to the group, which then shows the topic's offsets.
 pub(super) fn permit_offsets(call: &Call, commit: &Commit) -> Result<()> {
-    permit_topics(call, Action::Consume, commit.offsets.iter().flatten().map(|offset| offset.topic.as_str()))
+    let committed = commit.offsets.iter().flatten().map(|offset| offset.topic.as_str());
+    let forgotten = commit.forget.iter().map(|partitions| partitions.topic.as_str());
+    permit_topics(call, Action::Consume, committed.chain(forgotten))
 }
 
 pub(super) async fn commit(call: Call) -> Result<Response> {
     let (service, group) = permit(&call, "group")?;
     let commit: Commit = call.json()?;
     permit_offsets(&call, &commit)?;
-    permit_topics(&call, Action::Consume, commit.forget.iter().map(|partitions| partitions.topic.as_str()))?;
     Ok(reply::json(&service.commit(group, &commit).await?))
 }
 
