@@ -28,7 +28,6 @@ Start = Callable[[str, Path], AbstractContextManager[list[Server]]]
 PORT, KAFKA_PORT = 7420, 9092
 URL, BROKER = f"http://127.0.0.1:{PORT}", f"127.0.0.1:{KAFKA_PORT}"
 MEGABYTES = 400
-KAFKA_MEGABYTES = 400
 # Tansu sleeps for part of a fetch's wait even when it has records, so a short wait is the fair setting.
 BACKLOG_SETTINGS = ["-X", "fetch.wait.max.ms=10", "-X", "max.partition.fetch.bytes=8388608"]
 
@@ -93,11 +92,11 @@ def timed(command: list[str], records: int | None = None) -> Row:
     lines = run(*command).count(b"\n")
     if records is not None and lines != records:
         raise SystemExit(f"error: {command[0]} read {lines} records of {records}")
-    return {"mb_per_second": KAFKA_MEGABYTES / (time.monotonic() - start)}
+    return {"mb_per_second": MEGABYTES / (time.monotonic() - start)}
 
 
 def kafka_round(system: str, start: Start, name: str, directory: Path, store: Server) -> Row:
-    records, file = KAFKA_MEGABYTES * 1000, directory / "records.txt"
+    records, file = MEGABYTES * 1000, directory / "records.txt"
     if not file.exists():
         file.write_bytes(b"".join(base64.b64encode(random.randbytes(750)) + b"\n" for _ in range(records)))
     create = ["tansu" if system == "tansu" else "wadi", "topic", "create", "bench", "--partitions", "4"]
@@ -111,10 +110,10 @@ def kafka_round(system: str, start: Start, name: str, directory: Path, store: Se
         reads = {"read": ["wadi", "consume", "bench", "--from", "earliest", "--until-end"]}
     with start(name, directory) as servers:
         run(*create)
-        phases = {"append": metered([store, *servers], KAFKA_MEGABYTES, partial(timed, produce))}
+        phases = {"append": metered([store, *servers], MEGABYTES, partial(timed, produce))}
     for phase, command in reads.items():
         with start(name, directory) as servers:
-            phases[phase] = metered([store, *servers], KAFKA_MEGABYTES, partial(timed, command, records))
+            phases[phase] = metered([store, *servers], MEGABYTES, partial(timed, command, records))
     return phases
 
 

@@ -124,7 +124,7 @@ impl<'a> Stint<'a> {
         }
 
         let log = &self.bridge.log;
-        // Looking afterwards also shows whether the topic has grown, gone, or stopped being pushed.
+        // A look afterwards shows whether the topic has been replaced, has grown, or is no longer pushed.
         let fetched = async { Ok::<_, Error>((log.fetch(&request).await?, log.reload_topic(&self.topic.name).await?)) };
         match fetched.await {
             Ok((replies, topic)) if topic.id == self.topic.id && topic.config.fanout => {

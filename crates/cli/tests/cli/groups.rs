@@ -46,7 +46,7 @@ fn a_group_is_reset_and_deleted_only_without_members() {
     assert_eq!(dev.json("group describe g --json")["partitions"][3]["member"], "ann");
     dev.run("group reset g --to earliest").fails(5, &["has members", "ann"]);
     dev.run("group delete g").fails(5, &["has members"]);
-    assert!(Command::new("kill").arg(member.0.id().to_string()).status().unwrap().success());
+    member.signal("TERM");
     member.wait().fails(130, &["interrupted"]);
 
     assert_eq!(dev.json("group reset g --to earliest --dry-run --json")["partitions"][0]["offset"], 0);

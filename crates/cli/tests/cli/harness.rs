@@ -40,6 +40,10 @@ impl Running {
         self.0.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
     }
 
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("kill").args(["-s", name, &self.0.id().to_string()]).status().unwrap().success());
+    }
+
     /// Waits for the end, with stdin as it is.
     pub fn wait(mut self) -> Ran {
         fn drain(pipe: Option<impl Read>) -> String {

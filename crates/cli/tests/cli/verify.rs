@@ -1,5 +1,4 @@
 use std::io::Read;
-use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -37,7 +36,7 @@ fn an_interrupted_run_deletes_its_topics() {
     let mut verify = dev.spawn("verify --duration 1h");
     verify.0.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     assert!(dev.run("topic list").ok().contains("wadi-verify"));
-    assert!(Command::new("kill").args(["-INT", &verify.0.id().to_string()]).status().unwrap().success());
+    verify.signal("INT");
     verify.finish().fails(130, &[]);
     assert!(!dev.run("topic list").ok().contains("wadi-verify"));
 }
