@@ -1,4 +1,4 @@
-"""Deploys infra/subscriber to the stand-in: STACK BINARY Name=value... It prints the function's name."""
+"""Deploys examples/subscriber to the stand-in: STACK BINARY Name=value... It prints the function's name."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 import boto3
 
 stack, binary, *parameters = sys.argv[1:]
-source = Path(__file__).resolve().parents[2] / "infra" / "subscriber" / "template.yaml"
+source = Path(__file__).resolve().parents[2] / "examples" / "subscriber" / "template.yaml"
 boto3.client("s3").create_bucket(Bucket=stack)
 with tempfile.TemporaryDirectory() as directory:
     with zipfile.ZipFile(Path(directory, "code.zip"), "w") as archive:

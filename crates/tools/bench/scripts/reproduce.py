@@ -1,0 +1,239 @@
+#!/usr/bin/env python3
+"""Reproduces the figures in the manual: prints their tables, and redraws docs/plots.
+
+The comparisons need Linux, unshare, ip, curl and minio; and s2-lite, tansu and kcat for their own rows.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from plots import Axis, Series, chart, numbers
+from servers import free_port, serve
+
+Row = dict[str, Any]
+
+ROOT = Path(__file__).resolve().parents[4]
+PLOTS = ROOT / "docs" / "plots"
+
+
+def rows(*command: str) -> list[Row]:
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT).stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def table(header: list[str], body: Iterable[list[str | float]]) -> None:
+    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for cells in body:
+        print("| " + " | ".join(cell if isinstance(cell, str) else f"{cell:,.0f}" for cell in cells) + " |")
+    print()
+
+
+def draw(name: str, title: str, across: Axis, up: Axis, series: Series) -> None:
+    PLOTS.mkdir(exist_ok=True)
+    (PLOTS / f"{name}.svg").write_text(chart(title, across, up, series))
+
+
+def size(request_bytes: float) -> str:
+    return f"{request_bytes / 2**20:g} MiB" if request_bytes % 2**20 == 0 else f"{request_bytes / 1000:g} KB"
+
+
+def tails(outcome: Row, *stages: str) -> list[float]:
+    return [outcome[f"{stage}_ms"][percentile] for stage in stages for percentile in ("p50", "p99")]
+
+
+def latency() -> None:
+    found = rows("wadi-bench", "latency")
+    body: list[list[str | float]] = []
+    series: Series = {}
+    for row in found:
+        tier, outcome = row["tier"], row["outcome"]
+        rate = outcome["offered_per_second"]
+        body.append([tier, size(row["request_bytes"]), f"{rate:g}", *tails(outcome, "produce", "end_to_end")])
+        if (row["request_bytes"], rate) == (1000, 10):
+            for stage in ("end_to_end", "produce"):
+                times = [outcome[f"{stage}_ms"][percentile] for percentile in ("p50", "p90", "p99")]
+                series[f"{tier}, {stage.replace('_', ' ')}"] = list(enumerate(times))
+    table(["Tier", "Request", "Requests/s", "Produce P50", "P99", "End to end P50", "P99"], body)
+    across, up = Axis("Percentile", {0: "P50", 1: "P90", 2: "P99"}), Axis("ms", numbers(0, 100, 200, 300))
+    draw("latency", "Latency of a 1 KB request (modelled)", across, up, series)
+
+
+def journal() -> None:
+    body: list[list[str | float]] = []
+    series: Series = {}
+    for row in sorted(rows("wadi-bench", "journal"), key=lambda row: row["scaling"]):
+        outcome = row["outcome"]
+        rates = (outcome["offered_per_second"], outcome["acknowledged_per_second"])
+        writers = f"{outcome['writers']}, as needed" if row["scaling"] else str(outcome["writers"])
+        body.append([writers, *rates, *tails(outcome, "commit", "end_to_end")])
+        series.setdefault("writers as needed" if row["scaling"] else "50 writers", []).append(rates)
+    table(["Writers", "Offered/s", "Committed/s", "Commit P50", "P99", "End to end P50", "P99"], body)
+    across = Axis("Requests offered a second", numbers(0, 250, 500, 750, 1000, 1250, 1500))
+    up = Axis("Committed a second", numbers(0, 250, 500, 750, 1000))
+    draw("journal", "One journal under load (modelled)", across, up, series)
+
+
+def journals() -> None:
+    body: list[list[str | float]] = []
+    for row in rows("wadi-bench", "journals"):
+        outcome = row["outcome"]
+        rates = [outcome["offered_per_second"], outcome["acknowledged_per_second"]]
+        body.append([row["journals"], outcome["writers"], *rates, *tails(outcome, "commit")])
+    table(["Journals", "Writers", "Offered/s", "Committed/s", "Commit P50", "P99"], body)
+
+
+def bill() -> None:
+    *gibs, idle = rows("wadi-bench", "bill")
+    services = ["Lambda", "S3", "DynamoDB", "CloudWatch"]
+    body: list[list[str | float]] = []
+    for row in gibs:
+        lines = row["bill"]["lines"]
+        shares = [sum(line["dollars"] for line in lines if line["item"].startswith(name)) for name in services]
+        body.append([row["partitions"], row["until"], *(f"{part:.4f}" for part in [*shares, row["bill"]["dollars"]])])
+    table(["Partitions", "Until", *services, "$ a GiB"], body)
+    print(f"An idle stack: ${idle['bill']['dollars']:.3f} a month\n")
+
+
+def estimates() -> None:
+    body: list[list[str | float]] = []
+    for row in rows("wadi-bench", "estimates"):
+        load = row["workload"]
+        rate = f"{load['bytes_per_second'] / load['request_bytes']:g}"
+        ratio = f"{row['estimated']['dollars'] / row['counted']['dollars']:.2f}"
+        counts = [load[count] for count in ("partitions", "journals", "consumers", "members")]
+        body.append([load["tier"], size(load["request_bytes"]), rate, *counts, ratio])
+    table(["Tier", "Request", "Requests/s", "Partitions", "Journals", "Consumers", "Members", "Estimate/count"], body)
+
+
+def monthly(flags: str) -> dict[str, float]:
+    [estimate] = rows("wadi", "cost", "--json", *flags.split())
+    return {one["service"]: one["dollars"] for one in [estimate["wadi"], *estimate["alternatives"]]}
+
+
+def cost() -> None:
+    workloads = [
+        "--rate 10KB --request-size 10KB",
+        "--rate 1MB --request-size 1MB",
+        "--rate 10MB --request-size 4MiB",
+        "--rate 100MB --request-size 4MiB --partitions 32 --consumers 3 --members 4",
+        "--rate 1MB",
+        "--rate 1MB --request-size 1KB --journals 4",
+        "--rate 1MB --request-size 1KB --journals 4 --tier inline",
+        "--rate 0 --partitions 20 --members 20",
+        "--rate 10MB --request-size 4MiB --nat",
+    ]
+    bills = {flags: monthly(flags) for flags in workloads}
+    table(["`wadi cost`", *bills[workloads[0]]], ([f"`{flags}`", *one.values()] for flags, one in bills.items()))
+
+    series: Series = {}
+    for rate in (round(10 ** (power / 4)) for power in range(16, 33)):
+        batched = monthly(f"--rate {rate} --request-size {min(rate, 4 << 20)}")
+        points = {"Wadi, 1 s linger": batched.pop("Wadi"), "Wadi, 100 ms linger": monthly(f"--rate {rate}")["Wadi"]}
+        for service, dollars in {**points, **batched}.items():
+            series.setdefault(service, []).append((rate, dollars))
+    rates = {1e4: "10 KB", 1e5: "100 KB", 1e6: "1 MB", 1e7: "10 MB", 1e8: "100 MB"}
+    across = Axis("Written a second", rates, logarithmic=True)
+    up = Axis("Dollars a month", numbers(10, 100, 1000, 10_000, 100_000), logarithmic=True)
+    draw("cost", "A month's bill: one consumer, 7 days' retention (estimated)", across, up, series)
+
+
+def one_core() -> None:
+    speeds = rows("wadi-bench", "one-core")
+    body = ([row["form"], row["produce_mb_per_second"], row["fetch_mb_per_second"]] for row in speeds)
+    table(["Form", "Produce MB/s", "Fetch MB/s"], body)
+    print(f"Records of {speeds[0]['record_bytes']} bytes; load average {os.getloadavg()[0]:.1f}\n")
+
+
+def compare(comparison: str) -> None:
+    private = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    found = rows(*private, sys.executable, str(Path(__file__).with_name("compare.py")), comparison)
+    body: list[list[str | float]] = []
+    for contender in dict.fromkeys(row["contender"] for row in found):
+        turns = [row for row in found if row["contender"] == contender]
+        cells: list[str | float] = [contender]
+        for phase in ("append", "read"):
+            speeds = [turn[phase]["mb_per_second"] for turn in turns]
+            cpu = statistics.median(turn[phase]["cpu_seconds_per_gb"] for turn in turns)
+            cells += [f"{statistics.median(speeds):.0f} ({min(speeds):.0f} to {max(speeds):.0f})", f"{cpu:.1f}"]
+        for phase in ("append", "read", "steady") if comparison == "peers" else ():
+            times = (statistics.median(turn[phase]["latency_ms"][at] for turn in turns) for at in ("p50", "p99"))
+            cells.append(" / ".join(f"{time:.0f}" for time in times))
+        if comparison == "gateway":
+            untuned = [turn["untuned_read"]["mb_per_second"] for turn in turns if "untuned_read" in turn]
+            cells.append(statistics.median(untuned) if untuned else "")
+        body.append(cells)
+    latencies = ["Append P50 / P99", "Read P50 / P99", "Steady P50 / P99"]
+    further = latencies if comparison == "peers" else ["Untuned read MB/s"]
+    table(["", "Append MB/s", "CPU s/GB", "Read MB/s", "CPU s/GB", *further], body)
+    print("Load average before each turn:", ", ".join(f"{row['load_average']:.1f}" for row in found), "\n")
+
+
+def run(*command: str | Path) -> None:
+    subprocess.run(command, check=True, cwd=ROOT)
+
+
+def example(package: str, name: str) -> Callable[[], None]:
+    return lambda: run("cargo", "run", "--quiet", "--release", "-p", package, "--example", name)
+
+
+def functions() -> None:
+    tools = ROOT / ".tools"
+    run("infra/install-tools", "sam", "ministack")
+    run("env", f"PATH={tools / 'sam/bin'}{os.pathsep}{os.environ['PATH']}", "SAM_CLI_TELEMETRY=0", "sam", "build")
+    port = free_port()
+    stand_in = [str(tools / "ministack/bin/python"), str(ROOT / "infra/local/standin.py"), "--port", str(port)]
+    with tempfile.TemporaryDirectory() as directory, serve(stand_in, port, Path(directory)):
+        run(tools / "sam/bin/python", "infra/local/measure.py", "--port", str(port))
+
+
+SECTIONS: dict[str, Callable[[], None]] = {
+    "latency": latency,
+    "journal": journal,
+    "journals": journals,
+    "bill": bill,
+    "estimates": estimates,
+    "cost": cost,
+    "one-core": one_core,
+    "peers": lambda: compare("peers"),
+    "gateway": lambda: compare("gateway"),
+    "functions": functions,
+    "storage": example("wadi-maintain", "storage"),
+    "compaction": example("wadi-maintain", "memory"),
+    "groups": example("wadi-groups", "benchmark"),
+    "push": example("wadi-bridge", "delay"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"all by default: {', '.join(SECTIONS)}")
+    parser.add_argument("--binaries", type=Path, metavar="DIR", help="use the wadi and wadi-bench built there")
+    args = parser.parse_args()
+    if unknown := set(args.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    if not args.binaries:
+        run("cargo", "build", "--release", "-p", "wadi-cli", "-p", "wadi-bench")
+    binaries = args.binaries or ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
+    os.environ["PATH"] = f"{binaries.resolve()}{os.pathsep}{os.environ['PATH']}"
+    failed = []
+    for name in args.sections or SECTIONS:
+        print(f"## {name}\n", flush=True)
+        try:
+            SECTIONS[name]()
+        except (OSError, subprocess.CalledProcessError) as error:
+            print(f"FAILED: {name}: {error}", file=sys.stderr)
+            failed.append(name)
+    if failed:
+        raise SystemExit(f"error: not reproduced: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
