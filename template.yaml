@@ -74,6 +74,11 @@ Parameters:
     Type: Number
     Default: 5
     AllowedValues: [1, 2, 5, 10, 15]
+  FormatLevel:
+    Description: Raises the stored format level, after which older releases cannot use the data. 0 leaves it as it is.
+    Type: Number
+    Default: 0
+    AllowedValues: [0, 1]
   KmsKeyArn:
     Description: Your own key for the buckets, the table and the stream. Without one, AWS's keys encrypt them.
     Type: String
@@ -214,7 +219,7 @@ Globals:
           - HasExpress
           - !Join [",", [!Ref ExpressBucketA, !Ref ExpressBucketB, !If [HasExpressC, !Ref ExpressBucketC, ""]]]
           - ""
-        # All functions must agree on it at every moment, so it is not a parameter.
+        # The table keeps it, and a function with another refuses to work. So it is not a parameter.
         WADI_GRACE_SECONDS: "600"
         WADI_METRICS_STACK: !If [HasMetrics, !Ref AWS::StackName, ""]
 
@@ -389,6 +394,7 @@ Resources:
             - !GetAtt ProduceFunctionUrl.FunctionUrl
           WADI_FETCH_URL: !GetAtt FetchFunctionUrl.FunctionUrl
           WADI_GROUPS_URL: !GetAtt GroupsFunctionUrl.FunctionUrl
+          WADI_FORMAT_LEVEL: !Ref FormatLevel
       FunctionUrlConfig:
         AuthType: !If [UsesKeys, NONE, AWS_IAM]
         Cors: !If
@@ -409,6 +415,9 @@ Resources:
       Role: !GetAtt MaintainRole.Arn
       MemorySize: !Ref MaintainMemory
       Timeout: 300
+      Environment:
+        Variables:
+          WADI_FORMAT_LEVEL: !Ref FormatLevel
       # The next run is the retry.
       EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
       Events:
@@ -664,9 +673,16 @@ Resources:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys:
                       ["topics", "graves", "catalog", "keys", "head#*", "slot#*", "fence#*", "checkpoint#*"]
+              # It pairs the table with the bucket, before there is a topic.
+              - Effect: Allow
+                Action: dynamodb:UpdateItem
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["maintain"]
               - Effect: Allow
                 Action: s3:PutObject
-                Resource: !Sub "${Bucket.Arn}/state/*"
+                Resource: [!Sub "${Bucket.Arn}/state/*", !Sub "${Bucket.Arn}/table/*"]
               # A dry run samples keys.
               - Effect: Allow
                 Action: s3:GetObject

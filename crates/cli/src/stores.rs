@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use wadi_aws::{DynamoTable, S3Store};
-use wadi_core::env::Env;
-use wadi_core::store::{ObjectStore, Quorum, Table};
-use wadi_embedded::{FileStore, RedbTable};
+use wadi_api::{Code, Error};
+use wadi_core::env::NoMetrics;
+use wadi_host::{Host, Store};
 
 use crate::connection::Connection;
 
@@ -23,29 +22,41 @@ pub struct StoreOptions {
     /// An existing DynamoDB table, in place of the embedded one
     #[arg(long)]
     pub table: Option<String>,
+    /// Existing S3 Express buckets, one in each of two or three zones, for the express tier
+    #[arg(long, value_delimiter = ',', value_name = "BUCKETS")]
+    express_buckets: Vec<String>,
 }
 
 impl StoreOptions {
     /// Each store is the one named here, else that of `--stack`, else the embedded one, which is made if it is missing.
-    pub async fn open(&self, connection: &Connection) -> Result<Env> {
+    pub async fn host<'a>(&'a self, connection: &'a Connection) -> Result<Host<'a>> {
         let stack = connection.stack().await?;
-        let objects: Arc<dyn ObjectStore> = match self.bucket.as_ref().or(stack.map(|stack| &stack.bucket)) {
-            Some(bucket) => Arc::new(S3Store::new(connection.aws().await, bucket)),
-            None => Arc::new(FileStore::open(&self.data)?),
+        let store = async |name: Option<&'a String>| match name {
+            Some(name) => Store::Aws(connection.aws().await, name),
+            None => Store::Directory(&self.data),
         };
-        let table: Arc<dyn Table> = match self.table.as_ref().or(stack.map(|stack| &stack.table)) {
-            Some(table) => Arc::new(DynamoTable::new(connection.aws().await, table)),
-            None => Arc::new(RedbTable::open(&self.data)?),
-        };
-        let mut env = Env::system(objects, table);
-        if let Some(names) = stack.map(|stack| &stack.express_buckets).filter(|names| !names.is_empty()) {
-            let aws = connection.aws().await;
-            let zones = names.iter().map(|name| Arc::new(S3Store::new(aws, name)) as Arc<dyn ObjectStore>);
-            env.express = Some(Arc::new(Quorum::new(zones.collect(), env.clock.clone())));
-        } else if self.table.is_none() && stack.is_none() {
-            // A local deployment has no zones, so its express tier is a folder of the one store.
-            env.express = Some(env.objects.clone());
+        wadi_host::check_express_buckets(&self.express_buckets)?;
+        let mut express = Vec::new();
+        for name in
+            stack.filter(|_| self.express_buckets.is_empty()).map_or(&self.express_buckets, |it| &it.express_buckets)
+        {
+            express.push(store(Some(name)).await);
         }
-        Ok(env)
+        let objects = store(self.bucket.as_ref().or(stack.map(|stack| &stack.bucket))).await;
+        let table = store(self.table.as_ref().or(stack.map(|stack| &stack.table))).await;
+        Ok(Host { objects, table, express, metrics: Arc::new(NoMetrics) })
+    }
+
+    /// The same, for a command that would find nothing wrong with an empty directory of its own making.
+    pub async fn existing<'a>(&'a self, connection: &'a Connection) -> Result<Host<'a>> {
+        let is_local = !connection.names_stack() && (self.bucket.is_none() || self.table.is_none());
+        if is_local && !self.data.join("FORMAT").exists() {
+            let detail = format!(
+                "{} is not a Wadi data directory; name the stores with --data, --stack, or --bucket and --table",
+                self.data.display()
+            );
+            return Err(Error::new(Code::NotFound, detail).into());
+        }
+        self.host(connection).await
     }
 }

@@ -1,16 +1,16 @@
 use serde::de::IgnoredAny;
 use wadi_lambda::{Error, Instance};
-use wadi_maintain::{Maintainer, Settings, confirm_pairing};
+use wadi_maintain::{Maintainer, Settings};
 
 #[tokio::main]
 async fn main() -> Result<(), Error> {
     let instance = Instance::start().await?;
     let maintainer = Maintainer::new(instance.log().clone(), Settings::default());
-    let env = instance.log().env().clone();
+    let log = instance.log().clone();
     let pass = move |_: IgnoredAny, deadline_ms| {
-        let (maintainer, env) = (maintainer.clone(), env.clone());
+        let (maintainer, log) = (maintainer.clone(), log.clone());
         async move {
-            confirm_pairing(&env).await?;
+            log.confirm_pairing().await?;
             let report = maintainer.run(deadline_ms).await?;
             tracing::info!(target: "wadi", report = %serde_json::json!(report), "maintained");
             // The alarm sees only failed invocations.

@@ -1,8 +1,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use wadi_api::{Code, Error};
-use wadi_core::{Log, Options};
+use wadi_core::Options;
 use wadi_maintain::{Depth, Findings};
 
 use crate::connection::Connection;
@@ -18,7 +17,7 @@ pub struct Args {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
-    /// The deployment's grace period, which decides when garbage is overdue
+    /// The grace period, which decides when garbage is overdue, for stores that have none stored
     #[arg(long, default_value = "10m", value_parser = parse::duration, value_name = "DURATION")]
     grace: Duration,
     #[command(flatten)]
@@ -26,17 +25,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
-    let StoreOptions { data, bucket, table, .. } = &args.stores;
-    // Opening would make an empty directory, and find nothing wrong with it.
-    if !connection.names_stack() && (bucket.is_none() || table.is_none()) && !data.join("FORMAT").exists() {
-        let detail = format!(
-            "{} is not a Wadi data directory; name the stores with --data, --stack, or --bucket and --table",
-            data.display()
-        );
-        return Err(Error::new(Code::NotFound, detail).into());
-    }
     let options = Options { grace_ms: args.grace.as_millis().clamp(1, u32::MAX.into()) as i64, ..Options::default() };
-    let log = Log::new(args.stores.open(connection).await?, options);
+    let log = args.stores.existing(connection).await?.join(options).await?;
     let spinner = terminal::progress(None).with_message("checking");
     spinner.enable_steady_tick(Duration::from_millis(100));
     let findings = wadi_maintain::check_to(&log, if args.quick { Depth::Index } else { Depth::Records }).await;

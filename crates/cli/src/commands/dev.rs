@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::task::JoinSet;
-use wadi_api::Error;
+use wadi_api::{Code, Error};
 use wadi_bridge::Bridge;
-use wadi_core::{Log, Options};
+use wadi_core::{FORMAT_LEVEL, Log, Options};
 use wadi_http::{Access, Config};
 use wadi_kinesis::Kinesis;
 use wadi_maintain::{Maintainer, Settings};
@@ -31,7 +31,7 @@ pub struct Args {
     /// How often to merge, apply retention and collect garbage
     #[arg(long, default_value = "1m", value_parser = parse::duration, value_name = "DURATION")]
     maintain_every: Duration,
-    /// How long deleted data lingers. Every process on the same stores must agree on it
+    /// How long deleted data lingers. A --table keeps its own, since other processes may rely on it
     #[arg(long, default_value = "10m", value_parser = parse::duration, value_name = "DURATION")]
     grace: Duration,
     /// Run the bridge into this existing Kinesis stream
@@ -67,15 +67,22 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         create_topics: true,
         ..Options::default()
     };
-    let log = Log::new(args.stores.open(connection).await?, options);
     // This also makes a mistyped name stop the command, where it would fail each request.
-    wadi_maintain::confirm_pairing(log.env()).await?;
+    let log = args.stores.host(connection).await?.start(options).await?;
+    let format_level = log.deployment().await?.format_level;
     let mut config = Config::new(args.admin_key.clone().map_or(Access::Local, Access::KeysAndAdmin));
     (config.streaming, config.cors_origins) = (true, args.cors_origin.clone());
 
     let mut jobs = start_jobs(&args, &log, connection).await?;
     let interrupt = exit::interrupt();
     greet(&args, listener.local_addr()?);
+    if ![log.options().grace_ms, Options::default().grace_ms].contains(&options.grace_ms) {
+        let kept = terminal::span(log.options().grace_ms);
+        note!("note: --grace is not used, since other processes may rely on this table's grace period of {kept}");
+    }
+    if format_level < FORMAT_LEVEL {
+        note!("note: the data is at format level {format_level} of {FORMAT_LEVEL}; see `wadi upgrade`");
+    }
     // Without this, a reply that takes two writes waits for the caller's delayed acknowledgement.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     jobs.spawn(async move { Ok(axum::serve(listener, wadi_http::all(log, config)).await?) });
@@ -108,8 +115,14 @@ async fn maintain(log: Log, every: Duration) -> Result<()> {
     let maintainer = Maintainer::new(log.clone(), Settings::default());
     loop {
         let started = tokio::time::Instant::now();
-        match maintainer.run(log.env().now_ms() + PASS_MS).await {
+        let pass = async {
+            log.deployment().await?;
+            maintainer.run(log.env().now_ms() + PASS_MS).await
+        };
+        match pass.await {
             Ok(report) => tracing::debug!(?report, "maintenance made a pass"),
+            // The format level has been raised past this release, so it must not serve either.
+            Err(error) if error.code == Code::Conflict => return Err(error.into()),
             Err(error) => tracing::warn!(%error, "maintenance failed"),
         }
         tokio::time::sleep(every.saturating_sub(started.elapsed())).await;

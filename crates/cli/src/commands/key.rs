@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use wadi_aws::{DynamoTable, S3Store};
 use wadi_client::{ApiKey, Client, NewKey};
-use wadi_core::env::Env;
+use wadi_core::Options;
+use wadi_core::env::NoMetrics;
+use wadi_host::{Host, Store};
 use wadi_http::access::{self, KeyStore};
 
 use crate::connection::Connection;
@@ -60,8 +61,10 @@ impl Keys {
         };
         let aws = connection.aws().await;
         // Keys never touch the object store, so it needs no bucket.
-        let env = Env::system(Arc::new(S3Store::new(aws, "")), Arc::new(DynamoTable::new(aws, table)));
-        Ok(Self::Table(KeyStore::new(env)))
+        let (objects, table) = (Store::Aws(aws, ""), Store::Aws(aws, table));
+        let log =
+            Host { objects, table, express: Vec::new(), metrics: Arc::new(NoMetrics) }.join(Options::default()).await?;
+        Ok(Self::Table(KeyStore::new(log.env().clone())))
     }
 
     async fn create(&self, wanted: NewKey) -> Result<ApiKey> {

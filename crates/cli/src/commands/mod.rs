@@ -16,6 +16,7 @@ mod queue;
 mod skew;
 mod subscribe;
 mod topic;
+mod upgrade;
 mod verify;
 
 use anyhow::Result;
@@ -51,6 +52,8 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Walk the table and the bucket, and report what is missing, damaged or leaked
     Check(check::Args),
+    /// Show the stored format level, or raise it after an upgrade
+    Upgrade(upgrade::Args),
     /// Write and read scratch topics, and check that every guarantee held
     Verify(verify::Args),
     /// Put a steady load on a deployment, and report throughput and latency
@@ -71,6 +74,7 @@ impl Command {
             Self::Subscribe(args) => subscribe::run(args, connection).await,
             Self::Export(args) => export::run(args, connection).await,
             Self::Check(args) => check::run(args, connection).await,
+            Self::Upgrade(args) => upgrade::run(args, connection).await,
             Self::Group(args) => group::run(args, connection).await,
             Self::Queue(args) => queue::run(args, connection).await,
             Self::Skew(args) => skew::run(args, connection).await,

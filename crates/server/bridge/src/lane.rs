@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use wadi_api::batch::Batch;
 use wadi_api::fetch::Fetched;
 use wadi_api::{Error, Result};
+use wadi_core::Backoff;
 use wadi_core::topics::Topic;
 use wadi_fanout::aggregate::{Aggregate, PART_BYTES};
 use wadi_fanout::envelope::Writer;
@@ -12,8 +13,7 @@ use wadi_fanout::stream::{Entry, Route};
 
 /// With one in flight, this fills a shard at four puts a second, and leaves room for its other partitions.
 const AGGREGATE_BYTES: usize = 256 * 1024;
-const FIRST_PAUSE_MS: i64 = 50;
-const LONGEST_PAUSE_MS: i64 = 1_000;
+const BACKOFF: Backoff = Backoff::doubling(50, 1_000);
 
 pub struct Lane {
     /// The stream has confirmed every record below it.
@@ -25,7 +25,7 @@ pub struct Lane {
     pub not_before_ms: i64,
     /// It is left alone for the rest of the stint.
     pub broken: Option<Error>,
-    pause_ms: i64,
+    backoff: Backoff,
     /// How many offsets just below `next` hold no record.
     skipped: u64,
     /// Decoded anew for each aggregate: kept decoded, a thousand lanes could take gigabytes.
@@ -49,7 +49,7 @@ impl Lane {
             moved_ms: now_ms,
             not_before_ms: i64::MIN,
             broken: None,
-            pause_ms: FIRST_PAUSE_MS,
+            backoff: BACKOFF,
             skipped: 0,
             batches: VecDeque::new(),
             fetched_to: next,
@@ -125,13 +125,12 @@ impl Lane {
     }
 
     pub fn confirm(&mut self, next: u64, now_ms: i64) {
-        (self.next, self.skipped, self.moved_ms, self.pause_ms) = (next, 0, now_ms, FIRST_PAUSE_MS);
+        (self.next, self.skipped, self.moved_ms, self.backoff) = (next, 0, now_ms, BACKOFF);
         while self.batches.pop_front_if(|batch| batch.next_offset() <= next).is_some() {}
     }
 
     pub fn back_off(&mut self, now_ms: i64, random: u64) {
-        self.not_before_ms = now_ms + self.pause_ms - (random % (self.pause_ms as u64 / 2)) as i64;
-        self.pause_ms = (self.pause_ms * 2).min(LONGEST_PAUSE_MS);
+        self.not_before_ms = now_ms + self.backoff.next(random).as_millis() as i64;
     }
 
     pub fn break_off(&mut self, error: Error) {

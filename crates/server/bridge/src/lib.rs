@@ -17,7 +17,6 @@ use std::sync::Arc;
 use wadi_core::Log;
 use wadi_fanout::stream::Sink;
 
-pub use cursor::PREFIX as CURSOR_PREFIX;
 pub use event::Event;
 pub use run::{OVERRUN_MS, Report, Wake};
 

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use wadi_api::{Code, Error, Result, limits};
+use wadi_core::format::keys;
 use wadi_core::topics::Topic;
 
 use crate::Bridge;
-use crate::cursor::{self, Cursor};
+use crate::cursor::Cursor;
 use crate::stint::{PUT_MS, Stint};
 
 /// After tailing ends, what is already in the log is published for this long.
@@ -129,8 +130,8 @@ impl Bridge {
             if !topic.config.fanout {
                 break;
             }
-            let mut cursor = Cursor::read(env, cursor::key(self.sink.name(), topic.id)).await?;
-            if cursor.is_leased(env) || !self.is_behind(&topic, &cursor).await? || !cursor.take(env).await? {
+            let mut cursor = Cursor::read(env, keys::bridge_cursor(self.sink.name(), topic.id)).await?;
+            if cursor.is_leased(env) || !self.is_behind(&topic, &cursor).await? || !cursor.lease(env).await? {
                 break;
             }
             let published = Stint::new(self, shift, topic, &mut cursor).publish().await;

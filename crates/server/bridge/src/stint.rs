@@ -65,7 +65,7 @@ impl<'a> Stint<'a> {
             // Between the fetch and the put, so that an instance that was frozen finds its lease gone.
             if !self.env.within(saved_ms, SAVE_MS) {
                 (saved_ms, self.cursor.offsets) = (self.env.now_ms(), self.offsets());
-                if !self.cursor.renew(self.env).await? {
+                if !self.cursor.lease(self.env).await? {
                     break;
                 }
             }

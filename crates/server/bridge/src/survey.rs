@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_api::Result;
 use wadi_core::concurrently;
-use wadi_core::store::{Condition, Item, Key};
+use wadi_core::format::keys;
+use wadi_core::store::{Item, Key};
 use wadi_core::topics::Topic;
 
 use crate::Bridge;
@@ -27,7 +28,7 @@ impl Bridge {
     pub(crate) async fn survey(&self, busy: BTreeSet<String>, sweep: bool) -> Result<Survey> {
         let (env, stream) = (self.log.env(), self.sink.name());
         // Cursors first: one whose topic is missing from a later listing is certainly an orphan.
-        let cursors: BTreeMap<Key, Item> = cursor::list(env, stream).await?.into_iter().collect();
+        let cursors: BTreeMap<Key, Item> = env.query_items(keys::bridge_cursors(stream)).await?.into_iter().collect();
         let topics = self.log.list_topics().await?;
         if sweep && let Err(error) = self.sweep(&cursors, &topics).await {
             tracing::warn!(%error, "cannot sweep the bridge's cursors");
@@ -35,7 +36,7 @@ impl Bridge {
         let pushed: Vec<&Topic> = topics.iter().filter(|topic| topic.config.fanout).collect();
         let rest_ms = MS_PER_TOPIC * topics.len() as i64 + MS_PER_PUSHED_TOPIC * pushed.len() as i64;
         let looks = pushed.into_iter().filter(|topic| !busy.contains(&topic.name)).map(|topic| {
-            let key = cursor::key(stream, topic.id);
+            let key = keys::bridge_cursor(stream, topic.id);
             let cursor = Cursor::parse(key.clone(), cursors.get(&key));
             async move {
                 // A failure is left for the topic's own stint to meet and report.
@@ -53,11 +54,12 @@ impl Bridge {
     /// A topic whose fan-out is off keeps its place.
     async fn sweep(&self, cursors: &BTreeMap<Key, Item>, topics: &[Topic]) -> Result<()> {
         let env = self.log.env();
-        let live: &BTreeSet<Key> = &topics.iter().map(|topic| cursor::key(self.sink.name(), topic.id)).collect();
+        let live: &BTreeSet<Key> =
+            &topics.iter().map(|topic| keys::bridge_cursor(self.sink.name(), topic.id)).collect();
         let chores = cursors.iter().map(|(key, item)| async move {
             match live.contains(key) {
                 true => cursor::keep(env, key, item).await,
-                false => Ok(env.retry(|| env.table.delete(key, Condition::Always)).await?),
+                false => Ok(env.delete_item(key).await?),
             }
         });
         concurrently(PARALLEL_CALLS, chores).await.into_iter().collect()

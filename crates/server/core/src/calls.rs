@@ -1,80 +1,64 @@
 //! Store calls with the short retries and paging that every caller wants.
+//!
+//! This is the only layer of retries. A store sends each call once, so the simulation sees what a deployment does.
 
 use std::ops::Range;
 
 use bytes::Bytes;
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
 
+use crate::Backoff;
 use crate::env::{Env, Metric};
-use crate::store::{Consistency, Item, Key, ObjectError, ObjectStore, Query, TableError};
+use crate::store::{
+    Condition, Consistency, Item, Key, ObjectError, ObjectStore, Query, StoreError, TableError, Update,
+};
 
-const TABLE_ATTEMPTS: u32 = 4;
-const OBJECT_ATTEMPTS: u32 = 2;
-
-/// Runs at most `limit` futures at a time, and gives their outputs in order.
-pub fn concurrently<F: Future, I: IntoIterator<Item = F>>(
-    limit: usize,
-    futures: I,
-) -> impl Future<Output = Vec<F::Output>> + use<F, I> {
-    in_order(limit, futures.into_iter().collect::<Vec<F>>())
-}
-
-/// A slow future holds its own place only. `buffered` would start no more until it had finished.
-async fn in_order<F: Future>(limit: usize, futures: Vec<F>) -> Vec<F::Output> {
-    let (mut running, mut outputs) = (FuturesUnordered::new(), Vec::with_capacity(futures.len()));
-    for (index, future) in futures.into_iter().enumerate() {
-        if running.len() >= limit {
-            outputs.extend(running.next().await);
-        }
-        running.push(async move { (index, future.await) });
-    }
-    while let Some(output) = running.next().await {
-        outputs.push(output);
-    }
-    outputs.sort_unstable_by_key(|(index, _)| *index);
-    outputs.into_iter().map(|(_, output)| output).collect()
-}
-
-/// Jittered pauses that grow by half each time.
-pub struct Backoff {
-    next_ms: i64,
-    most_ms: i64,
-}
-
-impl Backoff {
-    pub fn new(first_ms: i64, most_ms: i64) -> Self {
-        Self { next_ms: first_ms, most_ms }
-    }
-
-    pub async fn pause(&mut self, env: &Env) {
-        let ms = self.next_ms;
-        self.next_ms = (ms + ms / 2 + 1).min(self.most_ms);
-        env.sleep_about_ms(ms).await;
-    }
-}
+const ATTEMPTS: u32 = 4;
 
 impl Env {
-    /// Repeats a table call that is safe to repeat, a few times.
-    pub async fn retry<T, F>(&self, mut call: impl FnMut() -> F) -> Result<T, TableError>
+    /// Repeats a store call that is safe to repeat, a few times.
+    pub async fn retry<T, E: StoreError, F>(&self, mut call: impl FnMut() -> F) -> Result<T, E>
     where
-        F: Future<Output = Result<T, TableError>>,
+        F: Future<Output = Result<T, E>>,
     {
-        let mut backoff = Backoff::new(20, 200);
-        for _ in 1..TABLE_ATTEMPTS {
-            match call().await {
-                Err(TableError::Throttled) => self.metrics.record(Metric::Throttles, 1.0),
-                Err(error) if error.is_transient() => {}
+        let (mut backoff, mut attempts, mut in_doubt) = (Backoff::new(E::FIRST_PAUSE_MS, 200), 0, None);
+        loop {
+            let error = match call().await {
+                Err(error) if error.is_transient() => error,
                 settled => return settled,
+            };
+            attempts += 1;
+            if attempts == ATTEMPTS {
+                // Any other error would promise that no attempt took effect.
+                return Err(in_doubt.unwrap_or(error));
             }
-            backoff.pause(self).await;
+            if error.is_throttling() {
+                self.metrics.record(Metric::Throttles, 1.0);
+            } else if error.may_have_applied() {
+                in_doubt = Some(error);
+            }
+            self.pause(&mut backoff).await;
         }
-        call().await
     }
 
     /// A strongly consistent read.
     pub async fn get_item(&self, key: &Key) -> Result<Option<Item>, TableError> {
         self.retry(|| self.table.get(key, Consistency::Strong)).await
+    }
+
+    pub async fn put_item(&self, key: &Key, item: Item) -> Result<(), TableError> {
+        self.retry(|| self.table.put(key, item.clone(), Condition::Always)).await
+    }
+
+    /// A condition that fails is no error: the update is then not needed.
+    pub async fn update_item_if(&self, key: &Key, update: Update, condition: Condition) -> Result<(), TableError> {
+        match self.retry(|| self.table.update(key, update.clone(), condition.clone())).await {
+            Ok(_) | Err(TableError::ConditionFailed(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn delete_item(&self, key: &Key) -> Result<(), TableError> {
+        self.retry(|| self.table.delete(key, Condition::Always)).await
     }
 
     /// Follows pages to the end of the range, or until the query's limit is reached in all.
@@ -92,7 +76,7 @@ impl Env {
     }
 
     pub async fn put_object(&self, store: &dyn ObjectStore, key: &str, body: Bytes) -> Result<(), ObjectError> {
-        self.retry_object(OBJECT_ATTEMPTS, || store.put(key, body.clone())).await
+        self.retry(|| store.put(key, body.clone())).await
     }
 
     pub async fn get_object(
@@ -101,21 +85,6 @@ impl Env {
         key: &str,
         range: Option<Range<u64>>,
     ) -> Result<Bytes, ObjectError> {
-        self.retry_object(OBJECT_ATTEMPTS, || store.get(key, range.clone())).await
-    }
-
-    pub async fn retry_object<T, F>(&self, attempts: u32, mut call: impl FnMut() -> F) -> Result<T, ObjectError>
-    where
-        F: Future<Output = Result<T, ObjectError>>,
-    {
-        for _ in 1..attempts {
-            match call().await {
-                Err(ObjectError::Throttled) => self.metrics.record(Metric::Throttles, 1.0),
-                Err(ObjectError::Failed(_)) => {}
-                settled => return settled,
-            }
-            self.sleep_about_ms(50).await;
-        }
-        call().await
+        self.retry(|| store.get(key, range.clone())).await
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use wadi_util::{Backoff, jitter_ms};
 
 use crate::store::{ObjectStore, Table};
 
@@ -74,8 +75,11 @@ impl Env {
 
     /// Sleeps for between half of `ms` and all of it, so that rivals drift apart.
     pub async fn sleep_about_ms(&self, ms: i64) {
-        let half = (ms / 2).max(0);
-        self.sleep_ms(ms - (self.random.next_u64() % (half as u64 + 1)) as i64).await;
+        self.sleep_ms(jitter_ms(ms.max(0) as u64, self.random.next_u64()) as i64).await;
+    }
+
+    pub async fn pause(&self, backoff: &mut Backoff) {
+        self.clock.sleep(backoff.next(self.random.next_u64())).await;
     }
 
     /// Whether `since_ms` is less than `span_ms` ago. A clock that went backwards says no.

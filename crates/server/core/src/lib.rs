@@ -3,6 +3,7 @@
 //! A [`Log`] is one instance's view of a deployment. Any number run at once, and share nothing but the stores.
 
 mod calls;
+mod deployment;
 pub mod env;
 pub mod fetch;
 pub mod format;
@@ -12,5 +13,6 @@ pub mod produce;
 pub mod store;
 pub mod topics;
 
-pub use calls::{Backoff, concurrently};
+pub use deployment::{Deployment, FORMAT_LEVEL};
 pub use log::{Log, Options};
+pub use wadi_util::{Backoff, concurrently};

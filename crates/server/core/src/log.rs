@@ -8,6 +8,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use wadi_api::{Error, Result};
 
+use crate::Deployment;
 use crate::env::Env;
 use crate::fetch::RangeCache;
 use crate::format::JournalId;
@@ -22,7 +23,7 @@ const CACHED_TOPICS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 pub struct Options {
     /// How long an operation may take. It leaves time to answer within a function's 30 s.
     pub timeout_ms: i64,
-    /// The least time between deleting something logically and physically. All instances must agree on it.
+    /// The least time between deleting something logically and physically. [`Log::deployment`] checks it.
     pub grace_ms: i64,
     /// How long a slot may stay empty after its ticket is known to be taken.
     pub hole_ms: i64,
@@ -60,6 +61,8 @@ pub(crate) struct Shared {
     pub topics: Mutex<LruCache<String, Arc<Topic>>>,
     pub ranges: RangeCache,
     pub gatherer: Gatherer,
+    /// With the time from before it was read.
+    pub deployment: Mutex<Option<(i64, Deployment)>>,
 }
 
 impl Log {
@@ -71,6 +74,7 @@ impl Log {
             topics: Mutex::new(LruCache::new(CACHED_TOPICS)),
             ranges: RangeCache::new(options.cache_bytes),
             gatherer: Gatherer::default(),
+            deployment: Mutex::default(),
         }))
     }
 

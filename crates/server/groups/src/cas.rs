@@ -1,72 +1,13 @@
-//! Compare-and-set on table items.
-//!
-//! Each write gives its item a random revision, so a write that lands late or twice finds its condition false.
-
-use std::ops::Deref;
+//! Reading, deciding and writing, again and again until the write holds.
 
 use wadi_api::{Code, Error, Result};
 use wadi_core::Backoff;
-use wadi_core::env::{Env, Metric};
-use wadi_core::format::Stored;
-use wadi_core::store::{Action, Condition, Item, Key, TableError};
+use wadi_core::env::Env;
+use wadi_core::store::{Action, StoreError};
 
-const REVISION: &str = "r";
 const TRIES: u32 = 40;
 
-/// An item as it was read. One that was absent has the default value.
-#[derive(Clone, Debug)]
-pub struct Seen<T> {
-    pub key: Key,
-    pub value: T,
-    revision: Option<i64>,
-}
-
-impl<T> Deref for Seen<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
-    }
-}
-
-impl<T: Stored + Default> Seen<T> {
-    pub fn absent(key: Key) -> Self {
-        Self { key, value: T::default(), revision: None }
-    }
-
-    pub fn parse(key: Key, item: &Item) -> Result<Self> {
-        let revision = item.number(REVISION).ok_or_else(|| Error::damaged(&key, "it has no revision"))?;
-        Ok(Self { value: T::from_item(&key, item)?, key, revision: Some(revision) })
-    }
-
-    pub async fn read(env: &Env, key: Key) -> Result<Self> {
-        match env.get_item(&key).await? {
-            Some(item) => Self::parse(key, &item),
-            None => Ok(Self::absent(key)),
-        }
-    }
-
-    pub fn exists(&self) -> bool {
-        self.revision.is_some()
-    }
-
-    fn is_unchanged(&self) -> Condition {
-        self.revision.map_or(Condition::Absent, |revision| Condition::Equals(REVISION, revision.into()))
-    }
-
-    /// Takes on `value`, and gives the write that makes it so.
-    pub fn replace(&mut self, env: &Env, value: T) -> Action {
-        let (condition, revision) = (self.is_unchanged(), (env.random.next_u64() >> 1) as i64);
-        (self.value, self.revision) = (value, Some(revision));
-        Action::Put(self.key.clone(), self.value.to_item().with(REVISION, revision), condition)
-    }
-
-    pub fn delete(&self) -> Action {
-        Action::Delete(self.key.clone(), self.is_unchanged())
-    }
-}
-
-/// The patience of one operation that reads, decides and writes until it has its way.
+/// The attempts of one operation.
 pub struct Tries<'a> {
     env: &'a Env,
     backoff: Backoff,
@@ -86,7 +27,7 @@ impl<'a> Tries<'a> {
     pub async fn pause(&mut self) -> Result<()> {
         let busy = || Error::new(Code::Overloaded, "too many calls are changing the same state at once");
         self.left = self.left.checked_sub(1).ok_or_else(busy)?;
-        self.backoff.pause(self.env).await;
+        self.env.pause(&mut self.backoff).await;
         Ok(())
     }
 
@@ -102,24 +43,8 @@ impl<'a> Tries<'a> {
 
 /// Whether the actions are known to have taken effect.
 pub async fn write(env: &Env, actions: Vec<Action>) -> Result<bool> {
-    let outcome = match &actions[..] {
-        [] => Ok(()),
-        [Action::Put(key, item, condition)] => {
-            match env.retry(|| env.table.put(key, item.clone(), condition.clone())).await {
-                Err(TableError::ConditionFailed(Some(found))) if found == *item => Ok(()),
-                outcome => outcome,
-            }
-        }
-        _ => env.table.transact(actions).await,
-    };
-    match outcome {
-        Ok(()) => Ok(true),
-        Err(error @ TableError::Refused(_)) => Err(error.into()),
-        Err(error) => {
-            if Error::from(error).code == Code::Overloaded {
-                env.metrics.record(Metric::Throttles, 1.0);
-            }
-            Ok(false)
-        }
+    match env.compare_and_set(&actions).await {
+        Err(error) if error.is_transient() => Ok(false),
+        outcome => Ok(outcome?),
     }
 }

@@ -5,31 +5,26 @@
 
 mod cas;
 mod group;
-mod keys;
 mod queue;
 mod start;
 mod transaction;
-
-use std::sync::{Arc, OnceLock};
 
 use wadi_api::{Error, Result, limits};
 use wadi_core::Log;
 use wadi_core::env::Env;
 
 pub use group::Polled;
-pub use queue::Queue;
-pub use transaction::TransactionId;
+pub use queue::{Queue, Queues};
+pub use transaction::{TransactionId, Transactions};
 
-/// Cloning it shares its caches.
 #[derive(Clone)]
 pub struct Groups {
     log: Log,
-    secret: Arc<OnceLock<transaction::Secret>>,
 }
 
 impl Groups {
     pub fn new(log: Log) -> Self {
-        Self { log, secret: Arc::default() }
+        Self { log }
     }
 
     pub fn log(&self) -> &Log {

@@ -6,10 +6,9 @@ use wadi_api::fetch::{FetchRequest, PartitionReply, PartitionRequest, Position};
 use wadi_api::group::Start;
 use wadi_api::topic::PartitionOffsets;
 use wadi_api::{Code, Error, Result};
+use wadi_core::Log;
 use wadi_core::format::TopicId;
 use wadi_core::topics::Topic;
-
-use crate::Groups;
 
 /// Turns "there is no such topic" into `None`.
 pub fn if_exists<T>(found: Result<T>) -> Result<Option<T>> {
@@ -29,36 +28,34 @@ pub fn has_lost(reply: &PartitionReply, topic: TopicId) -> bool {
         || reply.result.as_ref().is_err_and(|error| error.code == Code::UnknownTopic)
 }
 
-impl Groups {
-    /// A fetch from this very topic, and not from a later one of its name.
-    pub(crate) async fn fetch_from(&self, topic: &Topic, request: &FetchRequest) -> Result<Vec<PartitionReply>> {
-        let (replies, id) = (self.log.fetch(request).await?, topic.id.to_string());
-        if replies.iter().any(|reply| reply.is_from_another(&id)) {
-            return Err(Error::unavailable(format!("topic {:?} was just replaced", topic.name)));
-        }
-        Ok(replies)
+/// A fetch from this very topic, and not from a later one of its name.
+pub async fn fetch_from(log: &Log, topic: &Topic, request: &FetchRequest) -> Result<Vec<PartitionReply>> {
+    let (replies, id) = (log.fetch(request).await?, topic.id.to_string());
+    if replies.iter().any(|reply| reply.is_from_another(&id)) {
+        return Err(Error::unavailable(format!("topic {:?} was just replaced", topic.name)));
     }
+    Ok(replies)
+}
 
-    pub(crate) async fn live_topic(&self, name: &str) -> Result<Option<Arc<Topic>>> {
-        if_exists(self.log.reload_topic(name).await)
-    }
+pub async fn live_topic(log: &Log, name: &str) -> Result<Option<Arc<Topic>>> {
+    if_exists(log.reload_topic(name).await)
+}
 
-    /// For each partition of the topic, its bounds and the offset within them that `start` comes to.
-    pub(crate) async fn resolve(&self, topic: &Topic, start: Start) -> Result<Vec<(PartitionOffsets, u64)>> {
-        let position = match start {
-            Start::Timestamp(ms) => Position::Timestamp(ms),
-            Start::Latest => Position::Latest,
-            Start::Earliest | Start::Offset(_) => Position::Earliest,
-        };
-        let partitions = (0..topic.config.partitions).map(|partition| at(&topic.name, partition, position)).collect();
-        let replies = self.fetch_from(topic, &FetchRequest { max_records: 0, ..FetchRequest::new(partitions) }).await?;
-        let resolved = replies.into_iter().map(|reply| {
-            let fetched = reply.result?;
-            let (start_offset, end_offset) = (fetched.start_offset, fetched.end_offset);
-            let offset = if let Start::Offset(offset) = start { offset } else { fetched.offset };
-            let bounds = PartitionOffsets { partition: reply.partition, start_offset, end_offset };
-            Ok((bounds, offset.max(start_offset).min(end_offset)))
-        });
-        resolved.collect()
-    }
+/// For each partition of the topic, its bounds and the offset within them that `start` comes to.
+pub async fn resolve(log: &Log, topic: &Topic, start: Start) -> Result<Vec<(PartitionOffsets, u64)>> {
+    let position = match start {
+        Start::Timestamp(ms) => Position::Timestamp(ms),
+        Start::Latest => Position::Latest,
+        Start::Earliest | Start::Offset(_) => Position::Earliest,
+    };
+    let partitions = (0..topic.config.partitions).map(|partition| at(&topic.name, partition, position)).collect();
+    let replies = fetch_from(log, topic, &FetchRequest { max_records: 0, ..FetchRequest::new(partitions) }).await?;
+    let resolved = replies.into_iter().map(|reply| {
+        let fetched = reply.result?;
+        let (start_offset, end_offset) = (fetched.start_offset, fetched.end_offset);
+        let offset = if let Start::Offset(offset) = start { offset } else { fetched.offset };
+        let bounds = PartitionOffsets { partition: reply.partition, start_offset, end_offset };
+        Ok((bounds, offset.max(start_offset).min(end_offset)))
+    });
+    resolved.collect()
 }

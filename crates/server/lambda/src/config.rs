@@ -1,6 +1,5 @@
 //! The environment variables that template.yaml sets.
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use wadi_core::Options;
@@ -16,6 +15,8 @@ pub struct Config {
     /// Otherwise IAM guards the URLs.
     pub uses_keys: bool,
     pub grace_ms: i64,
+    /// Set for the functions that register the deployment, and raise its level to at least this.
+    pub format_level: Option<u32>,
     /// The value of the metrics' one dimension. Without it there are no metrics.
     pub metrics_stack: Option<String>,
 }
@@ -49,7 +50,10 @@ impl Config {
                 1000 * seconds.ok_or_else(|| format!("WADI_GRACE_SECONDS must be 1 to 86400, not {text:?}"))?
             }
         };
+        let level =
+            |text: String| text.parse().map_err(|_| format!("WADI_FORMAT_LEVEL must be a number, not {text:?}"));
         Ok(Self {
+            format_level: variable("WADI_FORMAT_LEVEL").map(level).transpose()?,
             bucket: required("WADI_BUCKET")?,
             table: required("WADI_TABLE")?,
             express_buckets: express_buckets(&variable("WADI_EXPRESS_BUCKETS").unwrap_or_default())?,
@@ -60,15 +64,11 @@ impl Config {
     }
 }
 
-/// Two copies in one zone would be acknowledged as safe from its loss.
 fn express_buckets(list: &str) -> Result<Vec<String>, String> {
-    let buckets: Vec<_> = list.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
-    let zone = |name: &&str| Some(name.strip_suffix("--x-s3")?.rsplit_once("--")?.1.to_owned());
-    let zones: BTreeSet<_> = buckets.iter().map(|name| zone(name).unwrap_or_else(|| name.to_string())).collect();
-    if buckets.len() == 1 || zones.len() < buckets.len() {
-        return Err(format!("WADI_EXPRESS_BUCKETS must name two or more buckets in different zones, not {list:?}"));
-    }
-    Ok(buckets.into_iter().map(String::from).collect())
+    let buckets: Vec<_> = list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect();
+    wadi_host::check_express_buckets(&buckets)
+        .map(|()| buckets)
+        .map_err(|error| format!("WADI_EXPRESS_BUCKETS: {error}"))
 }
 
 #[cfg(test)]
@@ -88,6 +88,7 @@ mod tests {
             express_buckets: Vec::new(),
             uses_keys: false,
             grace_ms: 600_000,
+            format_level: None,
             metrics_stack: None,
         };
         assert_eq!(read(&[]), Ok(expected));
@@ -106,6 +107,7 @@ mod tests {
             ("WADI_TABLE", None),
             ("WADI_ACCESS", None),
             ("WADI_ACCESS", Some("none")),
+            ("WADI_FORMAT_LEVEL", Some("newest")),
             ("WADI_GRACE_SECONDS", Some("0")),
             ("WADI_GRACE_SECONDS", Some("10m")),
             ("WADI_GRACE_SECONDS", Some("9223372036854775807")),

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use wadi_aws::{DynamoTable, S3Store, SdkConfig};
-use wadi_core::env::{Env, SystemClock};
-use wadi_core::store::{Hedged, ObjectStore, Quorum};
+use wadi_aws::SdkConfig;
 use wadi_core::{Log, Options};
+use wadi_host::{Host, Store};
 
 use crate::config::Config;
 use crate::invocation::deadline_ms;
@@ -19,9 +18,9 @@ use crate::{Error, logs};
 const WIND_DOWN_MS: i64 = 10_000;
 
 pub struct Instance {
-    log: Log,
-    aws: SdkConfig,
-    pub(crate) uses_keys: bool,
+    pub(crate) log: Log,
+    pub(crate) aws: SdkConfig,
+    pub(crate) config: Config,
     pub(crate) metrics: Arc<EmbeddedMetrics>,
 }
 
@@ -31,21 +30,15 @@ impl Instance {
         logs::start();
         let config = Config::read(crate::config::optional)?;
         let aws = wadi_aws::load_config().await;
-        let clock = Arc::new(SystemClock);
-        let bucket = |name: &String| Arc::new(S3Store::new(&aws, name)) as Arc<dyn ObjectStore>;
-        let objects = Arc::new(Hedged::new(bucket(&config.bucket), clock.clone()));
-        let mut env = Env::system(objects, Arc::new(DynamoTable::new(&aws, &config.table)));
-        if !config.express_buckets.is_empty() {
-            env.express = Some(Arc::new(Quorum::new(config.express_buckets.iter().map(bucket).collect(), clock)));
-        }
-        Ok(Self::new(env, aws, config))
-    }
-
-    pub(crate) fn new(mut env: Env, aws: SdkConfig, config: Config) -> Self {
-        let metrics = Arc::new(EmbeddedMetrics::new(config.metrics_stack));
-        env.metrics = metrics.clone();
-        let log = Log::new(env, Options { grace_ms: config.grace_ms, ..Options::default() });
-        Self { log, aws, uses_keys: config.uses_keys, metrics }
+        let metrics = Arc::new(EmbeddedMetrics::new(config.metrics_stack.clone()));
+        let host = Host {
+            objects: Store::Aws(&aws, &config.bucket),
+            table: Store::Aws(&aws, &config.table),
+            express: config.express_buckets.iter().map(|name| Store::Aws(&aws, name)).collect(),
+            metrics: metrics.clone(),
+        };
+        let log = host.open(Options { grace_ms: config.grace_ms, ..Options::default() })?;
+        Ok(Self { log, aws, config, metrics })
     }
 
     pub fn log(&self) -> &Log {

@@ -17,9 +17,28 @@ pub fn deadline_ms(context: &Context) -> i64 {
 }
 
 impl Instance {
+    async fn check_deployment(&self) -> Result<()> {
+        let checked = match self.config.format_level {
+            Some(level) => self.log.raise_format_level(level).await,
+            None => self.log.deployment().await,
+        };
+        checked.map(drop).map_err(|error| match error.code {
+            Code::Conflict | Code::Invalid => Error::new(Code::Internal, error.detail),
+            // The caller is not yet known, so it does not get the stores' own words.
+            code => {
+                tracing::error!(%error, "cannot check the deployment");
+                Error::new(code, "this function cannot read its stores just now; its log says why")
+            }
+        })
+    }
+
     /// Managed Instances do not stop a function that runs over, so this does.
     pub(crate) async fn invoke<T>(&self, context: &Context, work: impl Future<Output = Result<T>>) -> Result<T> {
         let env = self.log().env();
+        let work = async {
+            self.check_deployment().await.map_err(Error::not_written)?;
+            work.await
+        };
         let guarded = async {
             let outcome = match env.until(deadline_ms(context), AssertUnwindSafe(work).catch_unwind()).await {
                 Some(Ok(outcome)) => outcome,

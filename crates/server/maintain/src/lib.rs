@@ -8,7 +8,6 @@ mod check;
 pub mod format;
 mod journal;
 mod memory;
-mod pairing;
 mod pass;
 mod report;
 mod segment;
@@ -17,7 +16,6 @@ mod stores;
 mod sweep;
 
 pub use check::{Depth, Finding, Findings, check, check_to};
-pub use pairing::confirm_pairing;
 pub use pass::Maintainer;
 pub use report::Report;
 pub use settings::Settings;

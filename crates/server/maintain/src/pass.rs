@@ -7,18 +7,18 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use wadi_api::{Code, Error, Result};
 use wadi_core::env::{Env, Metric};
-use wadi_core::format::keys::{grave, head};
+use wadi_core::format::FINISHED_MS;
+use wadi_core::format::keys::{self, Kind};
 use wadi_core::format::{JournalId, Stored};
 use wadi_core::journal::Head;
-use wadi_core::store::{Condition, Consistency, Item, Query};
+use wadi_core::store::{Consistency, Item, Query};
 use wadi_core::topics::Topic;
 use wadi_core::{Log, concurrently};
 
-use crate::format::keys::{self, Kind};
 use crate::format::{Ledger, Sweeps};
 use crate::journal::Job;
 use crate::settings::Periods;
-use crate::stores::{self, PARALLEL_CALLS};
+use crate::stores::PARALLEL_CALLS;
 use crate::{Report, Settings};
 
 const PARALLEL_JOURNALS: usize = 4;
@@ -87,9 +87,8 @@ impl Pass<'_> {
 
         let (lag_ms, failures) = self.count(|report| (report.merge_lag_ms, report.failures.len()));
         self.env.metrics.record(Metric::MergeLagMs, lag_ms as f64);
-        let status = Item::default().with("finished_ms", self.env.now_ms()).with("failures", failures as i64);
-        let key = keys::status();
-        Ok(self.env.retry(|| self.env.table.put(&key, status.clone(), Condition::Always)).await?)
+        let status = Item::default().with(FINISHED_MS, self.env.now_ms()).with("failures", failures as i64);
+        Ok(self.env.put_item(&keys::maintenance_status(), status).await?)
     }
 
     /// One query gives every ledger, which keeps idle topics cheap.
@@ -134,7 +133,7 @@ impl Pass<'_> {
 
     /// Costs half a read unit. A stale answer puts the work off by one pass.
     async fn is_idle(&self, topic: &Topic, journal: JournalId) -> bool {
-        let key = head(journal);
+        let key = keys::head(journal);
         let head = match self.env.table.get(&key, Consistency::Eventual).await {
             Ok(Some(item)) => Head::parse(&key, &item).ok(),
             Ok(None) => return true,
@@ -155,7 +154,7 @@ impl Pass<'_> {
             is_gone &= Job::purge(self, topic, journal).await?;
         }
         if is_gone {
-            stores::delete_item(self.env, grave(topic.id)).await?;
+            self.env.delete_item(&keys::grave(topic.id)).await?;
             self.count(|report| report.topics_purged += 1);
         }
         Ok(())
@@ -165,8 +164,8 @@ impl Pass<'_> {
     async fn drop_stray_ledgers(&self, known: &BTreeSet<JournalId>) -> Result<()> {
         let strays: Vec<JournalId> = self.ledgers.lock().keys().filter(|id| !known.contains(id)).copied().collect();
         for journal in strays {
-            if self.env.get_item(&head(journal)).await?.is_none() {
-                stores::delete_item(self.env, keys::ledger(journal)).await?;
+            if self.env.get_item(&keys::head(journal)).await?.is_none() {
+                self.env.delete_item(&keys::ledger(journal)).await?;
                 self.ledgers.lock().remove(&journal);
             }
         }

@@ -3,11 +3,10 @@
 use wadi_api::Result;
 use wadi_core::concurrently;
 use wadi_core::env::Env;
-use wadi_core::store::{Condition, Key, ObjectInfo, ObjectPage, ObjectStore, Query};
+use wadi_core::store::{Key, ObjectStore, Pages, Query};
 
 pub const PARALLEL_CALLS: usize = 32;
-/// One more than a request makes, since nobody is waiting.
-const OBJECT_ATTEMPTS: u32 = 3;
+
 const DELETED_AT_ONCE: usize = 512;
 
 /// Runs the calls side by side, and gives their values in order, or the first error.
@@ -16,38 +15,10 @@ pub fn all<T, F: Future<Output = Result<T>>>(calls: Vec<F>) -> impl Future<Outpu
     async { outcomes.await.into_iter().collect() }
 }
 
-pub async fn list(env: &Env, store: &dyn ObjectStore, prefix: &str, token: Option<String>) -> Result<ObjectPage> {
-    env.retry_object(OBJECT_ATTEMPTS, || store.list(prefix, token.clone())).await.map_err(|error| error.about(prefix))
-}
-
-/// A listing from its start, a page at a time.
-pub struct Pages<'a> {
-    env: &'a Env,
-    store: &'a dyn ObjectStore,
-    prefix: &'a str,
-    token: Option<String>,
-    has_ended: bool,
-}
-
-impl<'a> Pages<'a> {
-    pub fn new(env: &'a Env, store: &'a dyn ObjectStore, prefix: &'a str) -> Self {
-        Self { env, store, prefix, token: None, has_ended: false }
-    }
-
-    pub async fn next(&mut self) -> Result<Option<Vec<ObjectInfo>>> {
-        if self.has_ended {
-            return Ok(None);
-        }
-        let page = list(self.env, self.store, self.prefix, self.token.clone()).await?;
-        (self.has_ended, self.token) = (page.next.is_none(), page.next);
-        Ok(Some(page.objects))
-    }
-}
-
 /// Like the other deletions, it says how many it deleted.
 pub async fn delete_objects(env: &Env, store: &dyn ObjectStore, keys: &[String]) -> Result<u64> {
     if let Some(first) = keys.first() {
-        env.retry_object(OBJECT_ATTEMPTS, || store.delete(keys)).await.map_err(|error| error.about(first))?;
+        env.retry(|| store.delete(keys)).await.map_err(|error| error.about(first))?;
     }
     Ok(keys.len() as u64)
 }
@@ -61,12 +32,9 @@ pub async fn delete_prefix(env: &Env, prefix: &str) -> Result<u64> {
     Ok(deleted)
 }
 
-pub async fn delete_item(env: &Env, key: Key) -> Result<()> {
-    Ok(env.retry(|| env.table.delete(&key, Condition::Always)).await?)
-}
-
 pub async fn delete_items(env: &Env, keys: Vec<Key>) -> Result<u64> {
-    Ok(all(keys.into_iter().map(|key| delete_item(env, key)).collect()).await?.len() as u64)
+    let deletions = keys.into_iter().map(|key| async move { Ok(env.delete_item(&key).await?) });
+    Ok(all(deletions.collect()).await?.len() as u64)
 }
 
 pub async fn delete_range(env: &Env, range: Query) -> Result<u64> {

@@ -1,18 +1,17 @@
 //! S3 and DynamoDB stores.
 //!
-//! The SDK's own retries are off. They would hide that an earlier attempt at a write may have landed, and they do
-//! not cover a download that breaks off.
+//! Each call is sent once, and the log repeats those that are safe to repeat. The SDK's own retries are off. They
+//! would hide that an earlier attempt at a write may have landed, and they do not cover a download that breaks off.
 //!
-//! | Call | Attempts | Each may take |
-//! |---|---|---|
-//! | S3 put, get, list | 3 | 4 s, and 1 s for each MiB |
-//! | S3 delete, for each 1,000 keys | 3 | 8 s |
-//! | DynamoDB read | 3 | 4 s |
-//! | DynamoDB write | 1 | 5 s |
+//! | Call | May take |
+//! |---|---|
+//! | S3 put, get, list | 4 s, and 1 s for each MiB |
+//! | S3 delete, for each 1,000 keys | 8 s |
+//! | DynamoDB read | 4 s |
+//! | DynamoDB write | 5 s |
 
 mod dynamo;
 mod failure;
-mod retry;
 mod s3;
 
 use std::time::Duration;

@@ -15,7 +15,6 @@ use tokio::time::Instant;
 use wadi_core::store::{ObjectError, ObjectInfo, ObjectPage, ObjectStore};
 
 use crate::failure::{Failure, Kind, describe, within};
-use crate::retry::retried;
 
 const DELETE_KEYS_MAX: usize = 1000;
 const DELETE_TIMEOUT: Duration = Duration::from_secs(8);
@@ -114,29 +113,28 @@ impl S3Store {
 #[async_trait]
 impl ObjectStore for S3Store {
     async fn put(&self, key: &str, body: Bytes) -> Result<(), ObjectError> {
-        let attempt = || {
-            let request = self.client.put_object().bucket(&self.bucket).key(key).body(body.clone().into());
-            // TLS and the signed CRC-32 protect the body, so hashing it as well would only add latency.
-            within(timeout(body.len()), request.customize().disable_payload_signing().send())
-        };
-        retried(attempt).await.map(drop).map_err(|failure| self.error("s3:PutObject", failure))
+        let limit = timeout(body.len());
+        let request = self.client.put_object().bucket(&self.bucket).key(key).body(body.into());
+        // TLS and the signed CRC-32 protect the body, so hashing it as well would only add latency.
+        let sent = within(limit, request.customize().disable_payload_signing().send());
+        sent.await.map(drop).map_err(|failure| self.error("s3:PutObject", failure))
     }
 
     async fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Bytes, ObjectError> {
         if range.as_ref().is_some_and(|range| range.is_empty() || range.start >= i64::MAX as u64) {
             return Err(ObjectError::BadRange);
         }
-        retried(|| self.download(key, range.as_ref())).await.map_err(|failure| self.error("s3:GetObject", failure))
+        self.download(key, range.as_ref()).await.map_err(|failure| self.error("s3:GetObject", failure))
     }
 
     async fn delete(&self, keys: &[String]) -> Result<(), ObjectError> {
         for keys in keys.chunks(DELETE_KEYS_MAX) {
-            retried(|| self.delete_some(keys)).await.map_err(|failure| self.error("s3:DeleteObject", failure))?;
+            self.delete_some(keys).await.map_err(|failure| self.error("s3:DeleteObject", failure))?;
         }
         Ok(())
     }
 
     async fn list(&self, prefix: &str, token: Option<String>) -> Result<ObjectPage, ObjectError> {
-        retried(|| self.list_page(prefix, token.clone())).await.map_err(|failure| self.error("s3:ListBucket", failure))
+        self.list_page(prefix, token).await.map_err(|failure| self.error("s3:ListBucket", failure))
     }
 }

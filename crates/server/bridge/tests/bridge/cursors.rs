@@ -3,7 +3,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use wadi_api::Code;
 use wadi_api::batch::crc32c;
-use wadi_bridge::CURSOR_PREFIX;
+
 use wadi_core::store::{Action, EXPIRES, Item, Key};
 use wadi_sim::{Call, Faults, Verdict, run};
 
@@ -15,7 +15,7 @@ const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 const FORMAT_1: &[u8] = include_bytes!("../fixtures/cursor-1.bin");
 
 fn cursors(rig: &Rig) -> Vec<(Key, Item)> {
-    rig.world.items().into_iter().filter(|(key, _)| key.pk.starts_with(CURSOR_PREFIX)).collect()
+    rig.world.items().into_iter().filter(|(key, _)| key.pk.starts_with("bridge#")).collect()
 }
 
 async fn rig_with_cursor(body: impl Into<Bytes>) -> Rig {

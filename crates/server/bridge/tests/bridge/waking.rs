@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use wadi_api::NewRecord;
 use wadi_api::produce::Append;
-use wadi_bridge::{CURSOR_PREFIX, Event, OVERRUN_MS};
+use wadi_bridge::{Event, OVERRUN_MS};
 use wadi_core::journal::WAKE;
 use wadi_core::store::Action;
 use wadi_core::{Log, Options};
@@ -64,7 +64,7 @@ fn a_wake_up_that_finds_the_lease_taken_is_made_good_by_the_holder() {
         let rig = Rig::with_topic(1, 1).await;
         rig.produce("t", 1, 10).await;
         let releases = |call: &Call| match call.request.actions() {
-            [Action::Put(key, item, _)] => key.pk.starts_with(CURSOR_PREFIX) && item.number("renewed_ms").is_none(),
+            [Action::Put(key, item, _)] => key.pk.starts_with("bridge#") && item.number("renewed_ms").is_none(),
             _ => false,
         };
         let release = rig.world.hold(releases);

@@ -60,7 +60,7 @@ impl Log {
         let polling = async {
             let mut backoff = Backoff::new(30, 200);
             loop {
-                backoff.pause(self.env()).await;
+                self.env().pause(&mut backoff).await;
                 // A failed look is a missed one: the next fetch reports whatever lasts.
                 concurrently(PARALLEL_LOOKUPS, journals.values().map(|journal| journal.glance())).await;
             }

@@ -1,7 +1,7 @@
 //! Everything that the log stores.
 //!
 //! Each value is sealed: `version (1 byte) | postcard | CRC-32C of both (4 bytes)`. Postcard has no field names,
-//! so any change to a stored type needs a new version, and a reader for the old one.
+//! so any change to a stored type needs a new version. CONTRIBUTING.md has the steps.
 
 mod entry;
 mod index;
@@ -25,14 +25,33 @@ use crate::store::{Item, Key};
 
 /// The attribute that holds an item's sealed value.
 pub const BODY: &str = "b";
+/// The attribute of [`keys::maintenance_status`] that says when the last pass finished.
+pub const FINISHED_MS: &str = "finished_ms";
 
 pub trait Stored: Serialize + DeserializeOwned {
     const VERSION: u8;
+    /// The attribute that holds the revision of a [`Versioned`](crate::store::Versioned) item.
+    const REVISION: &str = "r";
+
+    /// Reads any version before this one: `Previous::open(sealed, what).map(Self::from)`.
+    fn open_older(_sealed: &[u8], what: impl Display) -> Result<Self> {
+        Err(Error::damaged(what, "it has a format version that no release wrote"))
+    }
+
+    /// The value as the previous version seals it, if that can hold it.
+    ///
+    /// So a new version is written only for what is new, which the format level holds back. And every release that
+    /// can hold a value gives it the same bytes, which lets two of them write one object.
+    fn seal_older(&self) -> Option<Bytes> {
+        None
+    }
 
     fn seal(&self) -> Bytes {
-        let mut bytes = postcard::to_extend(self, vec![Self::VERSION]).expect("stored types serialize");
-        bytes.extend_from_slice(&crc32c(&bytes).to_be_bytes());
-        bytes.into()
+        self.seal_older().unwrap_or_else(|| {
+            let mut bytes = postcard::to_extend(self, vec![Self::VERSION]).expect("stored types serialize");
+            bytes.extend_from_slice(&crc32c(&bytes).to_be_bytes());
+            bytes.into()
+        })
     }
 
     /// `what` names the item or object in an error.
@@ -43,7 +62,10 @@ pub trait Stored: Serialize + DeserializeOwned {
             }
             _ => return Err(Error::damaged(what, "it fails its checksum")),
         };
-        if version != Self::VERSION {
+        if version < Self::VERSION {
+            return Self::open_older(bytes, what);
+        }
+        if version > Self::VERSION {
             return Err(unknown_version(what, version.into()));
         }
         match postcard::take_from_bytes(body) {
@@ -94,4 +116,10 @@ impl Display for JournalId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}.{}", self.topic, self.index)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SegmentId {
+    pub time_ms: i64,
+    pub random: u64,
 }

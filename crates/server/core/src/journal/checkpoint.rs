@@ -17,6 +17,7 @@ const INLINE_PRODUCERS_MAX: usize = 150;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub next_slot: u64,
+    /// Of the sealed state, as its writer sealed it.
     hash: [u8; 16],
     body: Body,
 }
@@ -40,7 +41,7 @@ fn hash(sealed: &[u8]) -> [u8; 16] {
 impl Checkpoint {
     /// What a journal starts from. It is never stored.
     pub(super) fn initial() -> Self {
-        Self { next_slot: 0, hash: hash(&State::default().seal()), body: Body::Inline(State::default()) }
+        Self { next_slot: 0, hash: [0; 16], body: Body::Inline(State::default()) }
     }
 
     pub fn counters(&self, partition: u32) -> Counters {
@@ -53,13 +54,18 @@ impl Checkpoint {
         matches!(self.body, Body::InObject(_))
     }
 
-    /// Fails if whoever wrote the checkpoint made something else of the same entries.
+    /// Fails if whoever wrote the checkpoint made something else of the same entries, as far as its item shows.
     pub(super) fn check_against(&self, journal: JournalId, state: &State) -> Result<()> {
-        if self.hash == hash(&state.seal()) {
-            return Ok(());
-        }
-        Err(Error::damaged(keys::checkpoint(journal, self.next_slot), "its hash disagrees with the state"))
+        let agrees = match &self.body {
+            Body::Inline(stored) => stored == state,
+            Body::InObject(partitions) => *partitions == state.partitions,
+        };
+        if agrees { Ok(()) } else { Err(disagrees(journal, self.next_slot)) }
     }
+}
+
+fn disagrees(journal: JournalId, next_slot: u64) -> Error {
+    Error::damaged(keys::checkpoint(journal, next_slot), "it disagrees with the entries before it")
 }
 
 impl Journal {
@@ -77,7 +83,10 @@ impl Journal {
         let item = Checkpoint { next_slot: state.next_slot, hash, body }.to_item();
         match self.env.retry(|| self.env.table.put(&key, item.clone(), Condition::Absent)).await {
             Err(TableError::ConditionFailed(Some(stored))) => {
-                Checkpoint::from_item(&key, &stored)?.check_against(self.id, state)
+                match self.state_of(Checkpoint::from_item(&key, &stored)?).await? {
+                    Some(stored) if stored != *state => Err(disagrees(self.id, state.next_slot)),
+                    _ => Ok(()),
+                }
             }
             written => Ok(written?),
         }
@@ -111,22 +120,21 @@ impl Journal {
 
     /// `None` if the checkpoint has been trimmed since it was read.
     pub async fn state_of(&self, checkpoint: Checkpoint) -> Result<Option<State>> {
-        let state = match &checkpoint.body {
-            Body::Inline(state) => state.clone(),
-            Body::InObject(_) => {
-                let key = keys::state_object(self.id, checkpoint.next_slot);
-                match self.env.get_object(&*self.env.objects, &key, None).await {
-                    Ok(sealed) => State::open(&sealed, format_args!("object {key}"))?,
-                    Err(ObjectError::NotFound)
-                        if self.read_head().await?.is_none_or(|head| head.trim > checkpoint.next_slot) =>
-                    {
-                        return Ok(None);
-                    }
-                    Err(error) => return Err(error.about(&key)),
-                }
+        if let Body::Inline(state) = checkpoint.body {
+            return Ok(Some(state));
+        }
+        let key = keys::state_object(self.id, checkpoint.next_slot);
+        match self.env.get_object(&*self.env.objects, &key, None).await {
+            Ok(sealed) if hash(&sealed) == checkpoint.hash => {
+                State::open(&sealed, format_args!("object {key}")).map(Some)
             }
-        };
-        checkpoint.check_against(self.id, &state)?;
-        Ok(Some(state))
+            Ok(_) => Err(Error::damaged(format_args!("object {key}"), "it is not the state that its checkpoint names")),
+            Err(ObjectError::NotFound)
+                if self.read_head().await?.is_none_or(|head| head.trim > checkpoint.next_slot) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error.about(&key)),
+        }
     }
 }

@@ -207,7 +207,7 @@ impl Journal {
                     }
                 }
             }
-            backoff.pause(&self.env).await;
+            self.env.pause(&mut backoff).await;
         }
         self.void_own(slot).await
     }

@@ -9,7 +9,7 @@ use super::{Journal, deleted};
 use crate::env::Metric;
 use crate::format::keys::{self, BLOCK_SLOTS};
 use crate::format::{Entry, Stored};
-use crate::store::{Condition, Consistency, Item, Query, TableError};
+use crate::store::{Condition, Consistency, Item, Query, StoreError, TableError};
 use crate::{Backoff, concurrently};
 
 /// How many blocks are read at once.
@@ -56,7 +56,7 @@ impl Journal {
                 Ok(()) => tokio::select! {
                     biased;
                     () = advanced => {}
-                    () = backoff.pause(&self.env) => {}
+                    () = self.env.pause(&mut backoff) => {}
                 },
             }
         }

@@ -10,7 +10,7 @@ use wadi_api::Result;
 use super::Journal;
 use crate::concurrently;
 use crate::format::keys::{self, FENCE_STRIPES};
-use crate::store::{Action, Condition, TableError, Update};
+use crate::store::{Action, Condition, Update};
 
 const BELOW: &str = "below";
 const PARALLEL_DELETES: usize = 32;
@@ -27,19 +27,13 @@ impl Journal {
         let (env, below) = (&self.env, slots.end as i64);
         let raise = |slot| async move {
             let key = keys::fence(self.id, slot);
-            let lower = || Condition::Any(vec![Condition::Absent, Condition::Below(BELOW, below)]);
-            match env.retry(|| env.table.update(&key, Update::default().set(BELOW, below), lower())).await {
-                Ok(_) | Err(TableError::ConditionFailed(_)) => Ok(()),
-                Err(error) => Err(error),
-            }
+            let is_lower = Condition::Any(vec![Condition::Absent, Condition::Below(BELOW, below)]);
+            env.update_item_if(&key, Update::default().set(BELOW, below), is_lower).await
         };
         let stripes = slots.clone().take(FENCE_STRIPES as usize);
         concurrently(PARALLEL_DELETES, stripes.map(raise)).await.into_iter().collect::<Result<(), _>>()?;
 
-        let delete = |slot| async move {
-            let key = keys::slot(self.id, slot);
-            env.retry(|| env.table.delete(&key, Condition::Always)).await
-        };
+        let delete = |slot| async move { env.delete_item(&keys::slot(self.id, slot)).await };
         Ok(concurrently(PARALLEL_DELETES, slots.map(delete)).await.into_iter().collect::<Result<(), _>>()?)
     }
 }

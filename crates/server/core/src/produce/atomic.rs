@@ -123,7 +123,7 @@ impl Log {
                 Attempted::Failed(error) if failures + 1 >= ATTEMPTS || !error.retriable => return Err(error.into()),
                 Attempted::Failed(_) => {
                     failures += 1;
-                    backoff.pause(self.env()).await;
+                    self.env().pause(&mut backoff).await;
                 }
             }
         }

@@ -63,7 +63,7 @@ impl Log {
             {
                 Ok(_) => return Ok(epoch),
                 Err(error @ TableError::Refused(_)) => return Err(error.into()),
-                Err(_) => backoff.pause(env).await,
+                Err(_) => env.pause(&mut backoff).await,
             }
         }
     }
@@ -123,7 +123,7 @@ impl Log {
                 while is_early() && journal.refresh().await.is_ok() {
                     let advanced = journal.advanced();
                     if is_early() {
-                        tokio::select! { biased; () = advanced => {}, () = backoff.pause(env) => {} }
+                        tokio::select! { biased; () = advanced => {}, () = env.pause(&mut backoff) => {} }
                     }
                 }
             };

@@ -11,7 +11,7 @@ use wadi_api::{Code, Error, Result, limits};
 use super::reply::{Shape, reply};
 use crate::format::{JournalId, ReceiptId, Stored, keys};
 use crate::journal::{Applied, Outcome};
-use crate::store::{Action, Condition, EXPIRES, Item, TableError, Update};
+use crate::store::{Action, Condition, EXPIRES, Item, Update};
 use crate::{Log, concurrently};
 
 /// Covers the skew between the clock that stores a receipt and one that reads it.
@@ -139,12 +139,7 @@ impl Log {
         let copies = applied.iter().filter_map(|applied| {
             let key = keys::receipt(applied.receipt?);
             let update = Update::default().set(&outcomes_attribute(journal, applied.slot), applied.outcomes.seal());
-            Some(async move {
-                match env.retry(|| env.table.update(&key, update.clone(), Condition::Exists)).await {
-                    Ok(_) | Err(TableError::ConditionFailed(_)) => Ok(()),
-                    Err(error) => Err(Error::from(error)),
-                }
-            })
+            Some(async move { Ok(env.update_item_if(&key, update, Condition::Exists).await?) })
         });
         concurrently(32, copies).await.into_iter().collect()
     }

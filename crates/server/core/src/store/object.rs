@@ -6,6 +6,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use wadi_api::{Code, Error};
 
+use super::StoreError;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ObjectError {
     #[error("no such object")]
@@ -18,6 +20,22 @@ pub enum ObjectError {
     /// A write may have taken effect, or may yet.
     #[error("the object store failed: {0}")]
     Failed(String),
+}
+
+impl StoreError for ObjectError {
+    const FIRST_PAUSE_MS: u64 = 50;
+
+    fn is_transient(&self) -> bool {
+        self.is_throttling() || self.may_have_applied()
+    }
+
+    fn is_throttling(&self) -> bool {
+        matches!(self, Self::Throttled)
+    }
+
+    fn may_have_applied(&self) -> bool {
+        matches!(self, Self::Failed(_))
+    }
 }
 
 impl ObjectError {

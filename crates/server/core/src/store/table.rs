@@ -1,12 +1,12 @@
 //! DynamoDB's primitives.
 //!
-//! A store may repeat a write whose reply it lost. So an add can apply twice, and a failed
+//! A write whose reply was lost may be repeated. So an add can apply twice, and a failed
 //! condition can be the work of the caller's own first attempt.
 
 use async_trait::async_trait;
 use wadi_api::{Code, Error};
 
-use super::{Condition, Item, Key, Update};
+use super::{Condition, Item, Key, StoreError, Update};
 
 pub const ITEM_BYTES_MAX: usize = 400 * 1024;
 pub const TRANSACTION_ITEMS_MAX: usize = 100;
@@ -127,9 +127,19 @@ pub enum TableError {
     Unknown(String),
 }
 
-impl TableError {
-    /// Whether the very same call can succeed later.
-    pub fn is_transient(&self) -> bool {
+impl StoreError for TableError {
+    const FIRST_PAUSE_MS: u64 = 20;
+
+    fn is_throttling(&self) -> bool {
+        matches!(self, Self::Throttled)
+            || matches!(self, Self::Cancelled(reasons) if reasons.contains(&Cancellation::Throttled))
+    }
+
+    fn may_have_applied(&self) -> bool {
+        matches!(self, Self::Unknown(_))
+    }
+
+    fn is_transient(&self) -> bool {
         match self {
             Self::Conflict | Self::Throttled | Self::Unknown(_) => true,
             Self::Cancelled(reasons) => {
@@ -143,8 +153,7 @@ impl TableError {
 impl From<TableError> for Error {
     fn from(error: TableError) -> Self {
         let code = match &error {
-            TableError::Throttled => Code::Overloaded,
-            TableError::Cancelled(reasons) if reasons.contains(&Cancellation::Throttled) => Code::Overloaded,
+            _ if error.is_throttling() => Code::Overloaded,
             TableError::Refused(_) => Code::Internal,
             _ => Code::Unavailable,
         };

@@ -79,7 +79,7 @@ impl Log {
                     Some(topic) if own_ids.contains(&topic.id) || topic.config == config => {
                         match self.describe_topic(name).await {
                             // Its heads are yet to show, or it has just been deleted.
-                            Err(error) if error.code == Code::UnknownTopic => backoff.pause(self.env()).await,
+                            Err(error) if error.code == Code::UnknownTopic => self.env().pause(&mut backoff).await,
                             described => return Ok((described?, own_ids.contains(&topic.id))),
                         }
                     }
@@ -117,7 +117,7 @@ impl Log {
         match self.env().table.transact(actions).await {
             Ok(()) => return Ok(true),
             Err(error @ TableError::Refused(_)) => return Err(error.into()),
-            Err(_) => backoff.pause(self.env()).await,
+            Err(_) => self.env().pause(backoff).await,
         }
         Ok(false)
     }

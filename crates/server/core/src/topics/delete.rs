@@ -71,7 +71,7 @@ impl Log {
                 .commit(vec![Command::Seal], &Terms { seal: true, ..Terms::default() }, self.deadline_ms())
                 .await
             {
-                Err(CommitError::Failed(error)) if error.retriable => backoff.pause(self.env()).await,
+                Err(CommitError::Failed(error)) if error.retriable => self.env().pause(&mut backoff).await,
                 Err(CommitError::Failed(error)) if error.code != Code::UnknownTopic => return Err(error),
                 // Sealed now, or already purged by someone who finished first.
                 _ => return Ok(()),

@@ -70,7 +70,7 @@ async fn check_contents(world: &World) {
     assert_eq!(log.recall(&once()).await.unwrap().unwrap().batches[0].base_offset, 2);
     assert_eq!(log.list_graves().await.unwrap()[0].name, "gone");
 
-    // Replaying compares this release's state machine with the hashes that the writer stored.
+    // Replaying compares this release's state machine with the checkpoints that the writer stored.
     let journal = log.journal(log.topic("t").await.unwrap().journal_of(0));
     journal.replay(0..journal.inspect(|state| state.next_slot)).await.unwrap().unwrap();
     for checkpoint in journal.checkpoints(0..=u64::MAX).await.unwrap() {
@@ -117,6 +117,6 @@ fn a_checkpoint_that_disagrees_with_the_entries_is_reported() {
         let mut state = journal.inspect(Clone::clone);
         state.keyed = true;
         journal.write_checkpoint(&state).await.unwrap();
-        assert!(journal.replay(0..1).await.err().unwrap().detail.contains("hash disagrees"));
+        assert!(journal.replay(0..1).await.err().unwrap().detail.contains("disagrees with the entries"));
     });
 }

@@ -1,11 +1,14 @@
 //! The log's behaviour on simulated stores with no faults.
 
+mod deployment;
 mod fetch;
 mod formats;
 mod fuzz;
+mod keys;
 mod once;
 mod produce;
 mod producers;
+mod retries;
 mod topics;
 
 use wadi_api::batch::{BatchBuilder, Compression};

@@ -8,14 +8,15 @@ use wadi_api::group::{
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result};
 use wadi_core::concurrently;
-use wadi_core::store::{Action, Condition, Key, Query};
+use wadi_core::format::keys;
+use wadi_core::store::{Action, Condition, Query, Versioned};
 
 use super::classic::live_members;
 use super::commit::Snapshot;
-use super::roster::Roster;
-use crate::cas::{Seen, Tries};
-use crate::start::if_exists;
-use crate::{Groups, keys};
+use super::roster::{Roster, advance};
+use crate::Groups;
+use crate::cas::Tries;
+use crate::start::{if_exists, live_topic, resolve};
 
 fn unknown_group(group: &str) -> Error {
     Error::new(Code::UnknownGroup, format!("group {group:?} does not exist"))
@@ -137,7 +138,7 @@ impl Groups {
                 None if !roster.exists() => return Err(unknown_group(group)),
                 None => {
                     for tracked in &roster.topics {
-                        topics.extend(self.live_topic(&tracked.name).await?);
+                        topics.extend(live_topic(&self.log, &tracked.name).await?);
                     }
                 }
             }
@@ -145,7 +146,7 @@ impl Groups {
             for topic in topics {
                 reset.partitions.iter().flatten().try_for_each(|partition| topic.check_partition(*partition))?;
                 let place = self.track(&mut next, &topic, Some(0)).await?;
-                for (bounds, offset) in self.resolve(&topic, reset.to).await? {
+                for (bounds, offset) in resolve(&self.log, &topic, reset.to).await? {
                     if reset.partitions.as_ref().is_some_and(|wanted| !wanted.contains(&bounds.partition)) {
                         continue;
                     }
@@ -158,7 +159,7 @@ impl Groups {
                 }
             }
             let is_empty = roster.members.is_empty() && roster.classic.is_none();
-            if reset.dry_run || is_empty && tries.write(roster.advance(self.env(), group, next)).await? {
+            if reset.dry_run || is_empty && tries.write(advance(&mut roster, self.env(), group, next)).await? {
                 return Ok(ResetReply { dry_run: reset.dry_run, partitions });
             }
         }
@@ -170,11 +171,11 @@ impl Groups {
         let delete = async {
             let mut tries = Tries::new(self.env());
             loop {
-                let roster: Seen<Roster> = self.without_members(group).await?;
+                let roster: Versioned<Roster> = self.without_members(group).await?;
                 if !roster.exists() {
                     return if tries.used() > 0 { Ok(()) } else { Err(unknown_group(group)) };
                 }
-                let others = [Key::new(keys::GROUPS, group), keys::classic(group)];
+                let others = [keys::group_name(group), keys::classic(group)];
                 let others = others.map(|key| Action::Delete(key, Condition::Always));
                 if tries.write([roster.delete()].into_iter().chain(others).collect()).await? {
                     return Ok(());

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use wadi_api::group::{Classic, ClassicMember, ClassicVersion, ClassicView, Partitions};
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result, limits};
-use wadi_core::format::Stored;
-use wadi_core::store::{Condition, EXPIRES, Item};
+use wadi_core::format::{Stored, keys};
+use wadi_core::store::{Condition, EXPIRES, Item, Versioned};
 
-use super::roster::Roster;
-use crate::cas::{Seen, Tries};
-use crate::{Groups, keys};
+use super::roster::{Roster, advance};
+use crate::Groups;
+use crate::cas::Tries;
 
 const HEARD: &str = "heard_ms";
 const MEMBER_ID_BYTES: usize = 512;
@@ -110,11 +110,11 @@ impl Groups {
         self.log.in_time(async { Ok(self.read_classic(group).await?.1) }).await
     }
 
-    async fn read_classic(&self, group: &str) -> Result<(Seen<Document>, ClassicView)> {
+    async fn read_classic(&self, group: &str) -> Result<(Versioned<Document>, ClassicView)> {
         let env = self.env();
         // Taken first, so that a slow read cannot make members look silent.
         let now_ms = env.now_ms();
-        let document = Seen::<Document>::read(env, keys::classic(group));
+        let document = Versioned::<Document>::read(env, keys::classic(group));
         let (document, stamps) = futures::join!(document, env.query_items(keys::all_heard(group)));
         let stamps: BTreeMap<_, _> = stamps?.into_iter().map(|(key, item)| (key.sk, item.number(HEARD))).collect();
         let heard = |listed: &Listed| {
@@ -137,7 +137,7 @@ impl Groups {
         let env = self.env();
         let mut tries = Tries::new(env);
         loop {
-            let mut document = Seen::<Document>::read(env, keys::classic(group)).await?;
+            let mut document = Versioned::<Document>::read(env, keys::classic(group)).await?;
             if document.version != state.version {
                 if (Classic { version: document.previous, ..document.state() }) == *state && document.exists() {
                     return Ok(ClassicVersion { version: document.version, now_ms: env.now_ms() });
@@ -152,7 +152,8 @@ impl Groups {
             let loses_member = document.members.iter().any(|listed| !staying.contains(&listed.id));
             let mut actions = vec![document.replace(env, document.followed_by(state, env.now_ms()))];
             if loses_member || classic != had_classic || classic != roster.classic || !roster.exists() {
-                actions.extend(roster.advance(env, group, Roster { classic, ..roster.value.clone() }));
+                let next = Roster { classic, ..roster.value.clone() };
+                actions.extend(advance(&mut roster, env, group, next));
             }
             if tries.write(actions).await? {
                 return Ok(ClassicVersion { version: document.version, now_ms: env.now_ms() });
@@ -170,7 +171,7 @@ impl Groups {
         let is_later = Condition::Any(vec![Condition::Absent, Condition::Below(HEARD, now_ms)]);
         let beat = async {
             let stamp = env.retry(|| env.table.put(&key, item.clone(), is_later.clone()));
-            match futures::join!(stamp, Seen::<Document>::read(env, keys::classic(group))) {
+            match futures::join!(stamp, Versioned::<Document>::read(env, keys::classic(group))) {
                 (Ok(()) | Err(wadi_core::store::TableError::ConditionFailed(_)), document) => {
                     Ok(ClassicVersion { version: document?.version, now_ms })
                 }
@@ -182,7 +183,7 @@ impl Groups {
 
     /// Call it after reading the roster that the commit will replace.
     pub(super) async fn check_listed(&self, group: &str, member: &str) -> Result<()> {
-        let document = Seen::<Document>::read(self.env(), keys::classic(group)).await?;
+        let document = Versioned::<Document>::read(self.env(), keys::classic(group)).await?;
         if !document.members.iter().any(|listed| listed.id == member) {
             return Err(Error::new(Code::Fenced, format!("group {group:?} no longer has this member")));
         }
@@ -190,11 +191,11 @@ impl Groups {
     }
 
     /// The roster, once classic members that have all fallen silent are cleared away.
-    pub(super) async fn without_classic_members(&self, group: &str) -> Result<Seen<Roster>> {
+    pub(super) async fn without_classic_members(&self, group: &str) -> Result<Versioned<Roster>> {
         let env = self.env();
         let mut tries = Tries::new(env);
         loop {
-            let mut roster: Seen<Roster> = Seen::read(env, keys::roster(group)).await?;
+            let mut roster: Versioned<Roster> = Versioned::read(env, keys::roster(group)).await?;
             if roster.classic.is_none() {
                 return Ok(roster);
             }
@@ -203,7 +204,8 @@ impl Groups {
                 let detail = format!("group {group:?} has members that use Kafka's classic protocol; stop them first");
                 return Err(Error::new(Code::Conflict, detail));
             }
-            let mut actions = roster.advance(env, group, Roster { classic: None, ..roster.value.clone() });
+            let next = Roster { classic: None, ..roster.value.clone() };
+            let mut actions = advance(&mut roster, env, group, next);
             actions.push(document.delete());
             if tries.write(actions).await? {
                 return Ok(roster);
@@ -212,8 +214,8 @@ impl Groups {
     }
 
     /// The roster, once polling members whose leases have run out are cleared away.
-    async fn without_polling_members(&self, group: &str) -> Result<Seen<Roster>> {
-        let mut roster: Seen<Roster> = Seen::read(self.env(), keys::roster(group)).await?;
+    async fn without_polling_members(&self, group: &str) -> Result<Versioned<Roster>> {
+        let mut roster: Versioned<Roster> = Versioned::read(self.env(), keys::roster(group)).await?;
         if !roster.members.is_empty() {
             roster = self.reconcile(group, None).await?.roster;
         }
@@ -224,7 +226,7 @@ impl Groups {
         Err(Error::new(Code::Conflict, detail))
     }
 
-    pub(super) async fn without_members(&self, group: &str) -> Result<Seen<Roster>> {
+    pub(super) async fn without_members(&self, group: &str) -> Result<Versioned<Roster>> {
         let mut tries = Tries::new(self.env());
         loop {
             let roster = self.without_classic_members(group).await?;

@@ -6,17 +6,19 @@ use wadi_api::group::{Commit, Committed, Offset};
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result, limits};
 use wadi_core::concurrently;
-use wadi_core::store::Action;
+use wadi_core::format::keys;
+use wadi_core::store::{Action, Versioned};
 
 use super::cursor::Cursor;
-use super::roster::{Pages, Roster};
+use super::roster::{Pages, Roster, advance};
 use super::seat::{Seat, check_expected, delivered, fenced};
-use crate::cas::{Seen, Tries};
-use crate::{Groups, keys};
+use crate::Groups;
+use crate::cas::Tries;
+use crate::start::live_topic;
 
 /// A roster and pages that belong together.
 pub struct Snapshot {
-    pub roster: Seen<Roster>,
+    pub roster: Versioned<Roster>,
     pub pages: Pages,
 }
 
@@ -93,17 +95,17 @@ impl Groups {
         loop {
             let (mut roster, next) = self.with_offsets(group, commit).await?;
             // An idle Kafka consumer commits the same offsets every few seconds.
-            if next == *roster || tries.write(roster.advance(self.env(), group, next)).await? {
+            if next == *roster || tries.write(advance(&mut roster, self.env(), group, next)).await? {
                 return Ok(Committed::default());
             }
         }
     }
 
     /// The roster, and what it would be after a commit from outside the poll protocol.
-    async fn with_offsets(&self, group: &str, commit: &Commit) -> Result<(Seen<Roster>, Roster)> {
+    async fn with_offsets(&self, group: &str, commit: &Commit) -> Result<(Versioned<Roster>, Roster)> {
         let roster = match commit.generation {
             None => self.without_members(group).await?,
-            Some(_) => Seen::read(self.env(), keys::roster(group)).await?,
+            Some(_) => Versioned::read(self.env(), keys::roster(group)).await?,
         };
         if let Some(generation) = commit.generation.filter(|_| commit.generation != roster.classic) {
             return Err(Error::new(Code::Fenced, format!("group {group:?} is not in generation {generation}")));
@@ -153,7 +155,7 @@ impl Groups {
     pub(crate) async fn guards(&self, group: &str, commit: &Commit) -> Result<Vec<Action>> {
         let Some(cursor) = check(group, commit)? else {
             let (mut roster, next) = self.with_offsets(group, commit).await?;
-            return Ok(roster.advance(self.env(), group, next));
+            return Ok(advance(&mut roster, self.env(), group, next));
         };
         let mut seat = self.seat(group, &cursor).await?.ok_or_else(|| fenced(group))?;
         let mut offsets = commit.offsets.clone().unwrap_or_else(|| delivered(&seat.roster, &cursor));
@@ -177,7 +179,7 @@ impl Groups {
     }
 
     pub(super) async fn offsets_in(&self, Snapshot { roster, pages }: &Snapshot) -> Result<Vec<Offset>> {
-        let topics = concurrently(16, roster.topics.iter().map(|tracked| self.live_topic(&tracked.name))).await;
+        let topics = concurrently(16, roster.topics.iter().map(|tracked| live_topic(&self.log, &tracked.name))).await;
         let topics = topics.into_iter().collect::<Result<Vec<_>>>()?;
         let offsets = roster.partitions().filter_map(|(slot, partition)| {
             let tracked = roster.topic(slot);
@@ -192,7 +194,7 @@ impl Groups {
         let env = self.env();
         let mut tries = Tries::new(env);
         loop {
-            let roster: Seen<Roster> = Seen::read(env, keys::roster(group)).await?;
+            let roster: Versioned<Roster> = Versioned::read(env, keys::roster(group)).await?;
             let pages = Pages::read(env, keys::all_pages(group)).await?;
             if roster.members.values().all(|member| pages.agree(&roster, member)) {
                 return Ok(Snapshot { roster, pages });

@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use wadi_api::group::{Committed, DEFAULT_LEASE_MS, Leave, Offset, Poll};
 use wadi_api::topic::check_name;
 use wadi_api::{Error, Result, limits};
+use wadi_core::format::keys;
+use wadi_core::store::Versioned;
 
 use super::commit::{check_member_offsets, check_unconditional};
 use super::cursor::Cursor;
 use super::roster::{Knock, Page, Roster, Terms};
 use super::seat::{Seat, delivered, fenced};
-use crate::cas::{Seen, Tries};
-use crate::{Groups, check_lease, keys};
+use crate::cas::Tries;
+use crate::{Groups, check_lease};
 
 impl Groups {
     /// `follows` is the caller's id, if it has just been fenced.
@@ -30,7 +32,7 @@ impl Groups {
             let knock = Some(Knock { terms, topics: topics.clone(), from: poll.from });
             let page = Page { expires_ms: joined_ms + lease_ms, knock, ..Page::default() };
             // Even a knock that seems to have failed may be admitted, so the roster decides.
-            tries.write(vec![Seen::<Page>::absent(keys::page(group, id, 0)).replace(env, page)]).await?;
+            tries.write(vec![Versioned::<Page>::absent(keys::page(group, id, 0)).replace(env, page)]).await?;
             let reconciled = self.reconcile(group, Some(id)).await?;
             if reconciled.roster.seat_of(id).is_some() {
                 return Ok(Cursor::new(group, id, reconciled.sweep_ms));

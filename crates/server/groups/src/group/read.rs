@@ -10,13 +10,13 @@ use wadi_api::group::{Expired, Poll};
 use wadi_api::{Code, Result, limits};
 use wadi_core::concurrently;
 use wadi_core::env::Metric;
-use wadi_core::format::Stored;
+use wadi_core::format::{Stored, keys};
 use wadi_core::store::Consistency;
 
 use super::roster::{Roster, Slot};
 use super::seat::Seat;
+use crate::Groups;
 use crate::start::{at, has_lost};
-use crate::{Groups, keys};
 
 /// How often a waiting poll looks at the roster.
 const WATCH_MS: i64 = 400;

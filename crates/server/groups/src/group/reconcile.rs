@@ -9,13 +9,15 @@ use std::sync::Arc;
 use wadi_api::{Code, Result, limits};
 use wadi_core::concurrently;
 use wadi_core::env::Env;
-use wadi_core::store::{Action, TRANSACTION_ITEMS_MAX};
+use wadi_core::format::keys;
+use wadi_core::store::{Action, TRANSACTION_ITEMS_MAX, Versioned};
 use wadi_core::topics::Topic;
 
 use super::assign::assign;
-use super::roster::{Knock, Member, Owner, PAGE_PARTITIONS, Page, Pages, Roster};
-use crate::cas::{Seen, Tries};
-use crate::{Groups, keys};
+use super::roster::{Knock, Member, Owner, PAGE_PARTITIONS, Page, Pages, Roster, advance};
+use crate::Groups;
+use crate::cas::Tries;
+use crate::start::{live_topic, resolve};
 
 /// The roster and its listing take the other two.
 const PAGE_ACTIONS: usize = TRANSACTION_ITEMS_MAX - 2;
@@ -30,7 +32,7 @@ const POLITE_TRIES: u32 = 6;
 type Topics = BTreeMap<String, Option<Arc<Topic>>>;
 
 pub struct Reconciled {
-    pub roster: Seen<Roster>,
+    pub roster: Versioned<Roster>,
     /// When to look again.
     pub sweep_ms: i64,
     /// The places of topics that have grown past what the group can hold.
@@ -55,7 +57,7 @@ impl Groups {
         let env = self.env();
         let mut tries = Tries::new(env);
         loop {
-            let mut roster: Seen<Roster> = Seen::read(env, keys::roster(group)).await?;
+            let mut roster: Versioned<Roster> = Versioned::read(env, keys::roster(group)).await?;
             if joiner.is_some_and(|id| roster.seat_of(id).is_some()) {
                 let sweep_ms = env.now_ms() + *limits::LEASE_MS.start() as i64;
                 return Ok(Reconciled { roster, sweep_ms, overgrown: BTreeSet::new() });
@@ -85,7 +87,7 @@ impl Groups {
             let sweep_ms = change.sweep_ms();
             let Change { next, mut actions, is_partial, .. } = change;
             if next != *roster {
-                actions.extend(roster.advance(env, group, next));
+                actions.extend(advance(&mut roster, env, group, next));
             }
             if tries.write(actions).await? && !is_partial {
                 return Ok(Reconciled { roster, sweep_ms, overgrown });
@@ -99,7 +101,7 @@ impl Groups {
         let needs_room = names.iter().any(|name| roster.place_of(name).is_none());
         let followed = (0..).zip(&roster.topics).filter(|(place, _)| needs_room || roster.is_subscribed(*place));
         names.extend(followed.map(|(_, tracked)| &tracked.name));
-        let topics = concurrently(16, names.iter().map(|name| self.live_topic(name))).await;
+        let topics = concurrently(16, names.iter().map(|name| live_topic(&self.log, name))).await;
         names.into_iter().zip(topics).map(|(name, topic)| Ok((name.clone(), topic?))).collect()
     }
 
@@ -124,7 +126,7 @@ impl Groups {
         if let Ok(place) = roster.track(topic, fresh) {
             return Ok(place);
         }
-        let live = concurrently(16, roster.topics.iter().map(|tracked| self.live_topic(&tracked.name))).await;
+        let live = concurrently(16, roster.topics.iter().map(|tracked| live_topic(&self.log, &tracked.name))).await;
         for (place, live) in (0..).zip(live) {
             if live?.is_none() && !roster.is_subscribed(place) {
                 roster.topics[usize::from(place)].partitions.clear();
@@ -139,7 +141,7 @@ impl Groups {
         change: &mut Change<'_>,
         topics: &Topics,
         id: u64,
-        page: &Seen<Page>,
+        page: &Versioned<Page>,
         knock: &Knock,
     ) -> Result<()> {
         let rival = change.next.named(&knock.terms.name).map(|(seat, member)| (seat, member.clone()));
@@ -166,7 +168,8 @@ impl Groups {
         };
         // Where a group starts is fixed before anything is read, so that a crash cannot make `latest` skip.
         for (place, topic) in places.iter().filter(|(place, _)| !change.next.is_subscribed(*place)) {
-            let (starts, tracked) = (self.resolve(topic, knock.from).await?, &mut next.topics[usize::from(*place)]);
+            let (starts, tracked) =
+                (resolve(&self.log, topic, knock.from).await?, &mut next.topics[usize::from(*place)]);
             tracked.metadata.clear();
             for (partition, (bounds, start)) in tracked.partitions.iter_mut().zip(starts) {
                 partition.offset = Some(partition.offset.map_or(start, |offset| offset.min(bounds.end_offset)));
@@ -213,17 +216,17 @@ impl Change<'_> {
     fn evict(&mut self, seat: u16) {
         let Some(member) = self.next.members.remove(&seat) else { return };
         let page = |number| {
-            let absent = || Seen::absent(keys::page(self.group, member.id, number));
+            let absent = || Versioned::absent(keys::page(self.group, member.id, number));
             self.pages.get(member.id, number).cloned().unwrap_or_else(absent)
         };
-        let pages: Vec<Seen<Page>> = (0..member.pages).map(page).collect();
+        let pages: Vec<Versioned<Page>> = (0..member.pages).map(page).collect();
         for (slot, partition) in self.next.partitions_mut() {
             partition.target.take_if(|target| *target == seat);
             if let Some(owner) = partition.owner.take_if(|owner| owner.seat == seat) {
                 partition.offset = pages[usize::from(owner.page)].offset(slot, &owner).or(partition.offset);
             }
         }
-        self.actions.extend(pages.iter().map(Seen::delete));
+        self.actions.extend(pages.iter().map(Versioned::delete));
     }
 
     /// Gives free partitions to their targets, and revokes those that another member holds.
@@ -251,7 +254,7 @@ impl Change<'_> {
                     continue;
                 }
                 let key = keys::page(self.group, member.id, page);
-                self.actions.push(Seen::<Page>::absent(key).replace(self.env, Page::default()));
+                self.actions.push(Versioned::<Page>::absent(key).replace(self.env, Page::default()));
                 member.pages += 1;
             }
             *filled.entry((seat, page)).or_default() += 1;

@@ -6,12 +6,9 @@ use serde::{Deserialize, Serialize};
 use wadi_api::group::{Partitions, Start};
 use wadi_api::{Error, Result, limits};
 use wadi_core::env::Env;
-use wadi_core::format::{Stored, TopicId};
-use wadi_core::store::{Action, Condition, Item, Key, Query};
+use wadi_core::format::{Stored, TopicId, keys};
+use wadi_core::store::{Action, Condition, Item, Key, Query, Versioned};
 use wadi_core::topics::Topic;
-
-use crate::cas::Seen;
-use crate::keys;
 
 /// A full page fits two write units, with the longest group name and the largest offsets.
 pub const PAGE_PARTITIONS: usize = 128;
@@ -214,36 +211,33 @@ pub fn no_room(topic: &str) -> Error {
     ))
 }
 
-impl Seen<Roster> {
-    /// The writes that make `next` the roster's next version.
-    pub fn advance(&mut self, env: &Env, group: &str, next: Roster) -> Vec<Action> {
-        let listing = Action::Put(Key::new(keys::GROUPS, group), Item::default(), Condition::Always);
-        let listing = (!self.exists()).then_some(listing);
-        [self.replace(env, Roster { version: self.version + 1, ..next })].into_iter().chain(listing).collect()
-    }
+/// The writes that make `next` the roster's next version.
+pub fn advance(roster: &mut Versioned<Roster>, env: &Env, group: &str, next: Roster) -> Vec<Action> {
+    let listing = (!roster.exists()).then(|| Action::Put(keys::group_name(group), Item::default(), Condition::Always));
+    [roster.replace(env, Roster { version: roster.version + 1, ..next })].into_iter().chain(listing).collect()
 }
 
 /// Pages by member id and number.
-pub struct Pages(BTreeMap<(u64, u8), Seen<Page>>);
+pub struct Pages(BTreeMap<(u64, u8), Versioned<Page>>);
 
 impl Pages {
     pub async fn read(env: &Env, query: Query) -> Result<Self> {
         let parse = |(key, item): (Key, Item)| {
             let number = u128::from_str_radix(&key.sk, 16).map_err(|error| Error::damaged(&key, error))?;
-            Ok((((number >> 8) as u64, number as u8), Seen::parse(key, &item)?))
+            Ok((((number >> 8) as u64, number as u8), Versioned::parse(key, Some(&item))?))
         };
         env.query_items(query).await?.into_iter().map(parse).collect::<Result<_>>().map(Self)
     }
 
-    pub fn get(&self, id: u64, page: u8) -> Option<&Seen<Page>> {
+    pub fn get(&self, id: u64, page: u8) -> Option<&Versioned<Page>> {
         self.0.get(&(id, page))
     }
 
-    pub fn of(&self, id: u64) -> impl Iterator<Item = &Seen<Page>> {
+    pub fn of(&self, id: u64) -> impl Iterator<Item = &Versioned<Page>> {
         self.0.range((id, 0)..=(id, u8::MAX)).map(|(_, page)| page)
     }
 
-    pub fn knocks(&self) -> impl Iterator<Item = (u64, &Seen<Page>, &Knock)> {
+    pub fn knocks(&self) -> impl Iterator<Item = (u64, &Versioned<Page>, &Knock)> {
         self.0.iter().filter_map(|((id, _), page)| Some((*id, page, page.knock.as_ref()?)))
     }
 
@@ -255,7 +249,7 @@ impl Pages {
 
     /// Whether these are the member's pages as of the roster, and not those of an earlier or later one.
     pub fn agree(&self, roster: &Roster, member: &Member) -> bool {
-        let fits = |page: &Seen<Page>| page.knock.is_none() && page.version <= roster.version;
+        let fits = |page: &Versioned<Page>| page.knock.is_none() && page.version <= roster.version;
         (0..member.pages).all(|page| self.get(member.id, page).is_some_and(fits))
     }
 

@@ -6,12 +6,13 @@ use wadi_api::group::Offset;
 use wadi_api::{Code, Error, Result};
 use wadi_core::concurrently;
 use wadi_core::env::Env;
-use wadi_core::store::Action;
+use wadi_core::format::keys;
+use wadi_core::store::{Action, Versioned};
 
 use super::cursor::Cursor;
 use super::roster::{Member, Owner, Page, Pages, Roster, Slot};
-use crate::cas::{self, Seen, Tries};
-use crate::{Groups, keys};
+use crate::Groups;
+use crate::cas::{self, Tries};
 
 pub struct Seat {
     pub roster: Roster,
@@ -19,7 +20,7 @@ pub struct Seat {
     pub member: Member,
     pub held: BTreeMap<Slot, Held>,
     pub expires_ms: i64,
-    pages: Vec<Seen<Page>>,
+    pages: Vec<Versioned<Page>>,
     changed: BTreeSet<u8>,
     has_left: bool,
 }
@@ -47,7 +48,7 @@ impl Groups {
         let env = self.env();
         let mut tries = Tries::new(env);
         loop {
-            let roster = Seen::<Roster>::read(env, keys::roster(group));
+            let roster = Versioned::<Roster>::read(env, keys::roster(group));
             let (roster, pages) = futures::join!(roster, Pages::read(env, keys::pages_of(group, cursor.member)));
             let (roster, pages) = (roster?.value, pages?);
             let Some(number) = roster.seat_of(cursor.member) else { return Ok(None) };

@@ -11,8 +11,8 @@ use wadi_core::produce::Once;
 use wadi_core::topics::Topic;
 
 use super::Place;
+use super::Queues;
 use super::locks::{Locks, Run, State};
-use crate::Groups;
 
 /// How many runs one call takes on. Later calls see to the rest.
 pub const RUNS_MAX: usize = 64;
@@ -20,7 +20,7 @@ const PARALLEL_RUNS: usize = 4;
 /// A slow dead-letter topic must not use up the locks of the records that the same call delivers.
 const BURY_MS: i64 = 3_000;
 
-impl Groups {
+impl Queues {
     /// A failure is only logged: the runs stay marked, and their neighbours carry on.
     pub(super) async fn bury(&self, place: Place<'_>, runs: &[Run]) {
         let env = self.env();

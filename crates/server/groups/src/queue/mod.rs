@@ -18,13 +18,15 @@ use wadi_api::queue::{
 };
 use wadi_api::topic::{TopicSettings, check_name};
 use wadi_api::{Code, Error, Result, limits};
-use wadi_core::concurrently;
-use wadi_core::format::{Stored, TopicId};
-use wadi_core::store::{Action, Condition, Item, Key, Query};
+use wadi_core::env::Env;
+use wadi_core::format::{Stored, TopicId, keys};
+use wadi_core::store::{Action, Condition, Item, Key, Query, Versioned};
 use wadi_core::topics::Topic;
+use wadi_core::{Log, concurrently};
 
-use crate::cas::{Seen, Tries};
-use crate::{Groups, check_lease, keys};
+use crate::cas::Tries;
+use crate::check_lease;
+use crate::start::{live_topic, resolve};
 use locks::{Locks, State};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,13 +75,12 @@ impl Queue {
         keys::locks(self.config.id, topic.id, partition)
     }
 
-    fn parse_locks(&self, topic: &Topic, partition: u32, item: Option<&Item>) -> Result<Seen<Locks>> {
-        if let Some(item) = item {
-            return Seen::parse(self.key(topic, partition), item);
+    fn parse_locks(&self, topic: &Topic, partition: u32, item: Option<&Item>) -> Result<Versioned<Locks>> {
+        let mut locks = Versioned::<Locks>::parse(self.key(topic, partition), item)?;
+        if !locks.exists() {
+            let began = self.config.began.as_ref().filter(|(id, _)| *id == topic.id);
+            locks.value.next_offset = began.and_then(|(_, at)| at.get(partition as usize).copied()).unwrap_or(0);
         }
-        let began = self.config.began.as_ref().filter(|(id, _)| *id == topic.id);
-        let mut locks = Seen::<Locks>::absent(self.key(topic, partition));
-        locks.value.next_offset = began.and_then(|(_, offsets)| offsets.get(partition as usize).copied()).unwrap_or(0);
         Ok(locks)
     }
 }
@@ -88,17 +89,30 @@ fn unknown_queue(name: &str) -> Error {
     Error::new(Code::UnknownQueue, format!("queue {name:?} does not exist"))
 }
 
-impl Groups {
-    pub async fn queue(&self, name: &str) -> Result<Queue> {
+#[derive(Clone)]
+pub struct Queues {
+    log: Log,
+}
+
+impl Queues {
+    pub fn new(log: Log) -> Self {
+        Self { log }
+    }
+
+    fn env(&self) -> &Env {
+        self.log.env()
+    }
+
+    pub async fn get(&self, name: &str) -> Result<Queue> {
         check_name("queue", name)?;
-        let config = self.log.in_time(Seen::<Config>::read(self.env(), keys::queue(name))).await?;
+        let config = self.log.in_time(Versioned::<Config>::read(self.env(), keys::queue(name))).await?;
         config.exists().then(|| Queue { name: name.into(), config: config.value }).ok_or_else(|| unknown_queue(name))
     }
 
     /// Creates a queue or changes its settings, and says whether it is new.
     ///
     /// `may_produce` is asked about the dead-letter topic whenever that is set.
-    pub async fn put_queue(
+    pub async fn put(
         &self,
         name: &str,
         settings: &QueueSettings,
@@ -110,13 +124,13 @@ impl Groups {
             let (env, mut tried_id) = (self.env(), None);
             let mut tries = Tries::new(env);
             loop {
-                let mut stored = Seen::<Config>::read(env, keys::queue(name)).await?;
+                let mut stored = Versioned::<Config>::read(env, keys::queue(name)).await?;
                 let mut config = stored.value.clone();
                 let mut actions = Vec::new();
                 if !stored.exists() {
                     config = self.new_config(name, settings).await?;
                     tried_id = Some(config.id);
-                    actions.push(Action::Put(Key::new(keys::QUEUES, name), Item::default(), Condition::Always));
+                    actions.push(Action::Put(keys::queue_name(name), Item::default(), Condition::Always));
                 }
                 let queue = Queue { name: name.into(), config: apply(name, settings, config)? };
                 if queue.config.dead_letter_topic != stored.dead_letter_topic {
@@ -139,7 +153,7 @@ impl Groups {
         let topic = self.log.reload_topic(&settings.topic).await?;
         let began = match settings.from {
             Start::Earliest => None,
-            from => Some((topic.id, self.resolve(&topic, from).await?.into_iter().map(|(_, at)| at).collect())),
+            from => Some((topic.id, resolve(&self.log, &topic, from).await?.into_iter().map(|(_, at)| at).collect())),
         };
         Ok(Config {
             id: self.env().random.next_u64(),
@@ -154,7 +168,7 @@ impl Groups {
     /// The default one is made when it is missing. Any other must exist.
     async fn ensure_dead_letter_topic(&self, queue: &Queue) -> Result<()> {
         let name = &queue.config.dead_letter_topic;
-        if self.live_topic(name).await?.is_some() {
+        if live_topic(&self.log, name).await?.is_some() {
             return Ok(());
         }
         if *name != default_dead_letter_topic(&queue.name) {
@@ -167,23 +181,23 @@ impl Groups {
     }
 
     /// The queues whose names `is_wanted` accepts, by name.
-    pub async fn list_queues(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<QueueSummary>> {
+    pub async fn list(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<QueueSummary>> {
         let list = async {
             let listed = self.env().query_items(Query::all(keys::QUEUES)).await?;
             let names: Vec<String> = listed.into_iter().map(|(key, _)| key.sk).filter(|name| is_wanted(name)).collect();
-            let queues = concurrently(32, names.iter().map(|name| self.queue(name))).await.into_iter();
+            let queues = concurrently(32, names.iter().map(|name| self.get(name))).await.into_iter();
             let queues = queues.filter(|queue| !queue.as_ref().is_err_and(|error| error.code == Code::UnknownQueue));
             queues.map(|queue| Ok(queue?.summary())).collect()
         };
         self.log.in_time(list).await
     }
 
-    pub async fn describe_queue(&self, queue: &Queue) -> Result<QueueDescription> {
+    pub async fn describe(&self, queue: &Queue) -> Result<QueueDescription> {
         let describe = async {
             let topic = self.log.reload_topic(queue.topic()).await?;
             let all = self.all_locks(queue, &topic).await?;
-            let (bounds, now_ms) = (self.resolve(&topic, Start::Earliest).await?, self.env().now_ms());
-            let count = |(mut locks, (bounds, _)): (Seen<Locks>, (wadi_api::topic::PartitionOffsets, u64))| {
+            let (bounds, now_ms) = (resolve(&self.log, &topic, Start::Earliest).await?, self.env().now_ms());
+            let count = |(mut locks, (bounds, _)): (Versioned<Locks>, (wadi_api::topic::PartitionOffsets, u64))| {
                 locks.value.start_at(bounds.start_offset);
                 locks.value.expire(now_ms, queue.config.max_deliveries);
                 let mut counts = QueuePartition {
@@ -211,27 +225,27 @@ impl Groups {
     }
 
     /// Leaves the dead-letter topic.
-    pub async fn delete_queue(&self, name: &str) -> Result<()> {
-        let (env, id) = (self.env(), self.queue(name).await?.config.id);
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        let (env, id) = (self.env(), self.get(name).await?.config.id);
         let delete = async {
             let mut tries = Tries::new(env);
             loop {
-                let stored = Seen::<Config>::read(env, keys::queue(name)).await?;
-                let unlist = Action::Delete(Key::new(keys::QUEUES, name), Condition::Always);
+                let stored = Versioned::<Config>::read(env, keys::queue(name)).await?;
+                let unlist = Action::Delete(keys::queue_name(name), Condition::Always);
                 if !stored.exists() || stored.id != id || tries.write(vec![stored.delete(), unlist]).await? {
                     break;
                 }
             }
             // Nothing can reach these any more, so one that is left behind only takes up space.
             let items = env.query_items(keys::all_locks(id)).await.unwrap_or_default();
-            concurrently(32, items.iter().map(|(key, _)| env.retry(|| env.table.delete(key, Condition::Always)))).await;
+            concurrently(32, items.iter().map(|(key, _)| env.delete_item(key))).await;
             Ok(())
         };
         self.log.in_time(delete).await
     }
 
     /// By partition.
-    async fn all_locks(&self, queue: &Queue, topic: &Topic) -> Result<Vec<Seen<Locks>>> {
+    async fn all_locks(&self, queue: &Queue, topic: &Topic) -> Result<Vec<Versioned<Locks>>> {
         let query = keys::all_locks(queue.config.id).from(queue.key(topic, 0).sk);
         let items = self.env().query_items(query.to(queue.key(topic, limits::PARTITIONS).sk)).await?;
         let items: BTreeMap<Key, Item> = items.into_iter().collect();
@@ -243,7 +257,7 @@ impl Groups {
     async fn update_locks<T>(
         &self,
         (queue, topic, partition): Place<'_>,
-        mut seen: Option<Seen<Locks>>,
+        mut seen: Option<Versioned<Locks>>,
         mut change: impl FnMut(&mut Locks) -> T,
     ) -> Result<T> {
         let env = self.env();

@@ -9,14 +9,14 @@ use wadi_api::queue::{DEFAULT_MAX_RECORDS, Delivered, Receive};
 use wadi_api::{Code, Error, Record, Result, json, limits};
 use wadi_core::concurrently;
 use wadi_core::env::Metric;
+use wadi_core::store::Versioned;
 use wadi_core::topics::Topic;
 
+use super::Queues;
 use super::locks::{Allowance, Locks, Run, State};
 use super::settle::Receipt;
 use super::{Place, Queue};
-use crate::Groups;
-use crate::cas::Seen;
-use crate::start::at;
+use crate::start::{at, fetch_from, resolve};
 
 /// Each costs a write.
 const PARTITIONS_MAX: usize = 8;
@@ -41,7 +41,7 @@ pub struct Span {
     pub next_offset: u64,
 }
 
-impl Groups {
+impl Queues {
     pub async fn receive(&self, queue: &Queue, receive: &Receive) -> Result<Vec<Delivered>> {
         let lock_ms = queue.lock_ms(receive.lock_ms)?;
         if receive.max_records.is_some_and(|most| !(1..=limits::QUEUE_RECORDS).contains(&most)) {
@@ -56,7 +56,7 @@ impl Groups {
         let topic = self.log.reload_topic(queue.topic()).await?;
         loop {
             let all = self.all_locks(queue, &topic).await?;
-            let bounds = self.resolve(&topic, wadi_api::group::Start::Earliest).await?;
+            let bounds = resolve(&self.log, &topic, wadi_api::group::Start::Earliest).await?;
             let bounds: Vec<_> = bounds.iter().map(|(bounds, _)| bounds.start_offset..bounds.end_offset).collect();
             let unread = all.iter().zip(&bounds).map(|(locks, log)| {
                 log.end.saturating_sub(locks.next_offset.max(log.start)) + limits::QUEUE_UNFINISHED - locks.room()
@@ -85,7 +85,7 @@ impl Groups {
         &self,
         queue: &Queue,
         topic: &Topic,
-        all: &[Seen<Locks>],
+        all: &[Versioned<Locks>],
         bounds: &[Range<u64>],
         (lock, lock_ms): (u32, i64),
         receive: &Receive,
@@ -203,7 +203,7 @@ impl Groups {
             let offset = run.first.max(span.next_offset);
             let fetch = FetchRequest::one(&topic.name, partition, Position::Offset(offset));
             let fetch = FetchRequest { max_records: (run.offsets().end - offset) as usize, ..fetch };
-            let reply = self.fetch_from(topic, &fetch).await?.pop().map(|reply| reply.result);
+            let reply = fetch_from(&self.log, topic, &fetch).await?.pop().map(|reply| reply.result);
             let fetched = match reply.unwrap_or_else(|| Ok(Fetched::default())) {
                 Err(error) if error.code == Code::OffsetOutOfRange && error.facts.start_offset > Some(offset) => {
                     Fetched { next_offset: error.facts.start_offset.unwrap_or(0), ..Fetched::default() }
@@ -228,7 +228,7 @@ impl Groups {
     }
 
     /// Returns when there may be new records, when a lock runs out, or after a while.
-    async fn wait_for_work(&self, topic: &Topic, all: &[Seen<Locks>], bounds: &[Range<u64>], until_ms: i64) {
+    async fn wait_for_work(&self, topic: &Topic, all: &[Versioned<Locks>], bounds: &[Range<u64>], until_ms: i64) {
         let env = self.env();
         let now_ms = env.now_ms();
         let due = all.iter().flat_map(|locks| &locks.runs).map(Run::due_ms).filter(|due_ms| *due_ms > now_ms);

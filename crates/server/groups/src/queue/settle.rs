@@ -7,9 +7,9 @@ use wadi_api::queue::{Settle, Settled};
 use wadi_api::{Error, Result, limits};
 use wadi_core::concurrently;
 
+use super::Queues;
 use super::locks::{Locks, Run, State};
 use super::{Place, Queue};
-use crate::Groups;
 
 /// Names one delivery of one record.
 #[derive(Clone, Copy)]
@@ -68,7 +68,7 @@ fn parse(settle: &Settle) -> Result<BTreeMap<u32, Verdicts>> {
     Ok(partitions)
 }
 
-impl Groups {
+impl Queues {
     /// One partition's verdicts take effect together. A repeat changes nothing more.
     pub async fn settle(&self, queue: &Queue, settle: &Settle) -> Result<Settled> {
         let (partitions, lock_ms) = (parse(settle)?, queue.lock_ms(settle.lock_ms)?);

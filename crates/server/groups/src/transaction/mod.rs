@@ -6,15 +6,16 @@
 mod upload;
 
 use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 
 use wadi_api::produce::{Append, ProduceReply};
 use wadi_api::topic::check_name;
 use wadi_api::transaction::{Transaction, Upload};
 use wadi_api::{Code, Error, Result, limits};
+use wadi_core::Log;
 use wadi_core::produce::{Atomic, AtomicError, Once, Staged};
 
-pub(crate) use upload::Secret;
-
+use self::upload::Secret;
 use crate::Groups;
 use crate::cas::Tries;
 
@@ -31,12 +32,23 @@ pub struct TransactionId<'a> {
     pub id: &'a str,
 }
 
-impl Groups {
+/// Cloning it shares the key that signs uploads.
+#[derive(Clone)]
+pub struct Transactions {
+    log: Log,
+    secret: Arc<OnceLock<Secret>>,
+}
+
+impl Transactions {
+    pub fn new(log: Log) -> Self {
+        Self { log, secret: Arc::default() }
+    }
+
     /// Uploads records, which no reader sees until the transaction commits.
     pub async fn stage(&self, id: TransactionId<'_>, append: &Append) -> Result<Upload> {
         let stage = async {
             check_name("transaction", id.id)?;
-            let (secret, now_ms) = (self.secret().await?, self.env().now_ms());
+            let (secret, now_ms) = (self.secret().await?, self.log.env().now_ms());
             let upload = secret.sign(id, now_ms + UPLOAD_MS, &self.log.stage(append).await?);
             Ok(Upload { upload, expires_ms: now_ms + UPLOAD_MS.min(self.log.options().grace_ms / 2) })
         };
@@ -44,7 +56,7 @@ impl Groups {
     }
 
     /// A repeat must have the same `body`, and gets the first answer. `may_produce` is asked about each topic.
-    pub async fn commit_transaction(
+    pub async fn commit(
         &self,
         id: TransactionId<'_>,
         transaction: &Transaction,
@@ -98,13 +110,13 @@ impl Groups {
         staged: &[Staged],
         expires_ms: i64,
     ) -> Result<ProduceReply> {
-        let mut tries = Tries::new(self.env());
+        let mut tries = Tries::new(self.log.env());
         loop {
             let guards = match &transaction.commit {
-                _ if self.env().now_ms() > expires_ms => {
+                _ if self.log.env().now_ms() > expires_ms => {
                     Err(Error::new(Code::UploadExpired, "a staged upload was not committed in time"))
                 }
-                Some((group, commit)) => self.guards(group, commit).await,
+                Some((group, commit)) => Groups::new(self.log.clone()).guards(group, commit).await,
                 None => Ok(Vec::new()),
             };
             let guards = match guards {
@@ -112,7 +124,7 @@ impl Groups {
                 // This transaction's own first commit may be what stands in its way.
                 Err(error) => {
                     if error.code == Code::OffsetMismatch {
-                        self.env().sleep_ms(SETTLE_MS).await;
+                        self.log.env().sleep_ms(SETTLE_MS).await;
                     }
                     return self.log.recall(&once).await?.ok_or_else(|| error.not_written());
                 }

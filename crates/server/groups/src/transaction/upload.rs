@@ -9,12 +9,13 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use wadi_api::Result;
-use wadi_core::format::Stored;
+use wadi_core::format::{Stored, keys};
 use wadi_core::produce::Staged;
+use wadi_core::store::Versioned;
 
-use super::TransactionId;
-use crate::cas::{Seen, Tries};
-use crate::{Groups, keys};
+use super::{TransactionId, Transactions};
+
+use crate::cas::Tries;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Secret([u8; 32]);
@@ -58,16 +59,16 @@ impl Secret {
     }
 }
 
-impl Groups {
+impl Transactions {
     /// The first instance that needs it makes it.
     pub(super) async fn secret(&self) -> Result<&Secret> {
-        let env = self.env();
+        let env = self.log.env();
         let mut tries = Tries::new(env);
         loop {
             if let Some(secret) = self.secret.get() {
                 return Ok(secret);
             }
-            let mut stored = Seen::<Secret>::read(env, keys::secret()).await?;
+            let mut stored = Versioned::<Secret>::read(env, keys::upload_secret()).await?;
             if stored.exists() || tries.write(vec![stored.replace(env, Secret(env.random_bytes()))]).await? {
                 self.secret.get_or_init(|| stored.value);
             }

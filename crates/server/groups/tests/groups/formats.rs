@@ -48,7 +48,8 @@ async fn populate() -> Fixture {
     groups.put_classic("kafka", &classic::state(0, 3)).await.unwrap();
     groups.classic_heartbeat("kafka", "kafka #1").await.unwrap();
     groups.commit("kafka", &classic::commit(Some(3), 4)).await.unwrap();
-    let upload = groups.stage(transactions::id("x"), &transactions::to(&["t"], "staged")).await.unwrap().upload;
+    let upload =
+        groups.transactions().stage(transactions::id("x"), &transactions::to(&["t"], "staged")).await.unwrap().upload;
 
     create(&groups, "dlt", 1).await;
     groups.log().truncate("t", 1, 5).await.unwrap();
@@ -56,7 +57,7 @@ async fn populate() -> Fixture {
     groups.log().delete_topic("dlt").await.unwrap();
     let mut held = receipts(&receive(&groups, &queue, 3).await);
     let settle = Settle { release: held.split_off(2), reject: held.split_off(1), ..Settle::default() };
-    groups.settle(&queue, &settle).await.unwrap();
+    groups.queues().settle(&queue, &settle).await.unwrap();
 
     let attribute = |(name, value)| match value {
         Value::Number(number) => (name, Attribute::Number(number)),
@@ -96,10 +97,10 @@ async fn check(fixture: Fixture) {
     assert_eq!(Some(groups.offsets("kafka").await.unwrap()), classic::commit(None, 4).offsets);
     fails(groups.commit("kafka", &classic::commit(Some(2), 0)).await, Code::Fenced, "generation");
 
-    let queue = groups.queue("q").await.unwrap();
-    let counts = groups.describe_queue(&queue).await.unwrap().partitions[0];
+    let queue = groups.queues().get("q").await.unwrap();
+    let counts = groups.queues().describe(&queue).await.unwrap().partitions[0];
     assert_eq!((counts.offset, counts.waiting, counts.locked, counts.dying), (1, 2, 1, 1));
-    let settled = groups.settle(&queue, &Settle { accept: vec![fixture.receipt], ..Settle::default() }).await;
+    let settled = groups.queues().settle(&queue, &Settle { accept: vec![fixture.receipt], ..Settle::default() }).await;
     assert_eq!(settled.unwrap(), Default::default());
     assert_eq!(seen(&receive(&groups, &queue, 9).await), [(3, 2), (4, 1)]);
 

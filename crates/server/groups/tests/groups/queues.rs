@@ -13,11 +13,11 @@ use crate::support::*;
 pub async fn queue(groups: &Groups, change: impl FnOnce(&mut QueueSettings)) -> Queue {
     let mut settings = QueueSettings { topic: "t".into(), ..QueueSettings::default() };
     change(&mut settings);
-    groups.put_queue("q", &settings, |_| Ok(())).await.unwrap().0
+    groups.queues().put("q", &settings, |_| Ok(())).await.unwrap().0
 }
 
 pub async fn receive(groups: &Groups, queue: &Queue, records: usize) -> Vec<Delivered> {
-    groups.receive(queue, &Receive { max_records: Some(records), ..Receive::default() }).await.unwrap()
+    groups.queues().receive(queue, &Receive { max_records: Some(records), ..Receive::default() }).await.unwrap()
 }
 
 pub fn receipts(records: &[Delivered]) -> Vec<String> {
@@ -57,16 +57,16 @@ fn workers_share_a_partition_and_finish_each_record_on_its_own() {
         sleep_ms(20_000).await;
         let [accept, release, reject, renew] = [0, 1, 2, 3].map(|at| receipts(&first[at..=at]));
         let settle = Settle { accept, release, reject, renew, lock_ms: None };
-        assert_eq!(groups.settle(&queue, &settle).await.unwrap(), Settled::default());
-        let again = groups.settle(&queue, &settle).await.unwrap();
+        assert_eq!(groups.queues().settle(&queue, &settle).await.unwrap(), Settled::default());
+        let again = groups.queues().settle(&queue, &settle).await.unwrap();
         assert_eq!((again.lost, again.finished), (settle.release, [settle.accept, settle.reject].concat()));
         assert_eq!(seen(&receive(&groups, &queue, 9).await), [(1, 2)]);
 
         sleep_ms(10_000).await;
         assert_eq!(seen(&receive(&groups, &queue, 9).await), [(4, 2), (5, 2)]);
-        assert_eq!(groups.settle(&queue, &self::accept(&second)).await.unwrap().lost, receipts(&second));
+        assert_eq!(groups.queues().settle(&queue, &self::accept(&second)).await.unwrap().lost, receipts(&second));
         assert_eq!(dead(&groups, "q.dead").await, [(2, "rejected".into())]);
-        let counts = groups.describe_queue(&queue).await.unwrap().partitions[0];
+        let counts = groups.queues().describe(&queue).await.unwrap().partitions[0];
         assert_eq!((counts.offset, counts.waiting, counts.locked, counts.dying), (1, 0, 4, 0));
     });
 }
@@ -83,13 +83,13 @@ fn a_record_that_kills_its_worker_is_dead_lettered_alone_with_its_origin() {
             fill(&groups, "t", [0], 12).await;
             let queue = queue(&groups, |settings| settings.max_deliveries = Some(max_deliveries)).await;
             let mut accepted = 0;
-            while groups.describe_queue(&queue).await.unwrap().partitions[0].offset < 20 {
+            while groups.queues().describe(&queue).await.unwrap().partitions[0].offset < 20 {
                 let records = receive(&groups, &queue, 100).await;
                 if records.iter().any(|one| text(&one.record) == "poison") {
                     sleep_ms(30_000).await;
                     continue;
                 }
-                groups.settle(&queue, &accept(&records)).await.unwrap();
+                groups.queues().settle(&queue, &accept(&records)).await.unwrap();
                 accepted += records.len();
             }
             let letters = read(&groups, "q.dead").await.concat();
@@ -118,10 +118,10 @@ fn a_dead_letter_is_written_once_wherever_its_first_writer_stops() {
                 }
                 Verdict::Pass
             });
-            world.env().until(world.now_ms() + 11_000, doomed.settle(&queue, &settle)).await;
-            groups.settle(&queue, &settle).await.unwrap();
+            world.env().until(world.now_ms() + 11_000, doomed.queues().settle(&queue, &settle)).await;
+            groups.queues().settle(&queue, &settle).await.unwrap();
             assert_eq!(dead(&groups, "q.dead").await, [0, 1, 2].map(|offset| (offset, "rejected".to_string())));
-            assert_eq!(groups.describe_queue(&queue).await.unwrap().partitions[0].offset, 3);
+            assert_eq!(groups.queues().describe(&queue).await.unwrap().partitions[0].offset, 3);
         });
     }
 }
@@ -136,9 +136,9 @@ fn a_dead_letter_topic_that_is_missing_or_refuses_a_record_loses_nothing_and_blo
         let records = [largest, NewRecord::new("no key"), NewRecord::new("fits").with_key("k"), NewRecord::new("good")];
         groups.log().produce(&Append::records("t", records)).await.unwrap();
         groups.log().delete_topic("dlt").await.unwrap();
-        groups.settle(&queue, &reject(&receive(&groups, &queue, 3).await)).await.unwrap();
+        groups.queues().settle(&queue, &reject(&receive(&groups, &queue, 3).await)).await.unwrap();
         assert_eq!(seen(&receive(&groups, &queue, 9).await), [(3, 1)]);
-        assert_eq!(groups.describe_queue(&queue).await.unwrap().partitions[0].dying, 3);
+        assert_eq!(groups.queues().describe(&queue).await.unwrap().partitions[0].dying, 3);
 
         let compact = TopicSettings { cleanup: Some(Cleanup::Compact), ..TopicSettings::default() };
         groups.log().create_topic("dlt", &compact).await.unwrap();
@@ -167,7 +167,7 @@ fn a_slow_dead_letter_topic_leaves_half_the_lock_of_records_delivered_meanwhile(
         let started_ms = world.now_ms();
         assert_eq!(seen(&receive(&groups, &queue, 9).await), [(1, 1)]);
         assert_eq!(world.now_ms() - started_ms, 1_000);
-        assert_eq!(groups.describe_queue(&queue).await.unwrap().partitions[0].dying, 1);
+        assert_eq!(groups.queues().describe(&queue).await.unwrap().partitions[0].dying, 1);
     });
 }
 
@@ -178,7 +178,7 @@ fn records_that_do_not_fit_the_reply_are_not_charged_a_delivery() {
         fill(&groups, "t", [0], 3).await;
         let queue = queue(&groups, |_| {}).await;
         let small = Receive { max_bytes: Some(1), ..Receive::default() };
-        assert_eq!(seen(&groups.receive(&queue, &small).await.unwrap()), [(0, 1)]);
+        assert_eq!(seen(&groups.queues().receive(&queue, &small).await.unwrap()), [(0, 1)]);
         assert_eq!(seen(&receive(&groups, &queue, 9).await), [(1, 1), (2, 1)]);
     });
 }
@@ -210,8 +210,9 @@ fn a_waiting_receive_wakes_for_a_new_record_and_for_an_expired_lock() {
             world.env().clock.sleep(Duration::from_millis(2_500)).await;
             fill(&groups, "t", [1], 1).await;
         };
-        assert_eq!(seen(&tokio::join!(biased; groups.receive(&queue, &waiting), write).0.unwrap()), [(1, 1)]);
-        assert_eq!(seen(&groups.receive(&queue, &waiting).await.unwrap()), [(1, 2)]);
+        let queues = groups.queues();
+        assert_eq!(seen(&tokio::join!(biased; queues.receive(&queue, &waiting), write).0.unwrap()), [(1, 1)]);
+        assert_eq!(seen(&groups.queues().receive(&queue, &waiting).await.unwrap()), [(1, 2)]);
         assert!((7_000..7_100).contains(&(world.now_ms() - started_ms)));
     });
 }
@@ -225,7 +226,7 @@ fn the_most_unfinished_records_fit_their_item_however_they_are_split() {
         for _ in 0..2 {
             let renew = receipts(&receive(&groups, &queue, limits::QUEUE_RECORDS).await).into_iter().step_by(2);
             let settle = Settle { renew: renew.collect(), lock_ms: Some(60_000), ..Settle::default() };
-            assert_eq!(groups.settle(&queue, &settle).await.unwrap(), Settled::default());
+            assert_eq!(groups.queues().settle(&queue, &settle).await.unwrap(), Settled::default());
         }
         assert_eq!(receive(&groups, &queue, 1).await, []);
     });
@@ -245,8 +246,8 @@ fn a_queue_follows_retention_and_starts_afresh_on_a_new_topic_or_under_a_reused_
         create(&groups, "t", 1).await;
         fill(&groups, "t", [0], 1).await;
         assert_eq!(seen(&receive(&groups, &first, 9).await), [(0, 1)]);
-        groups.delete_queue("q").await.unwrap();
-        fails(groups.queue("q").await, Code::UnknownQueue, "\"q\"");
+        groups.queues().delete("q").await.unwrap();
+        fails(groups.queues().get("q").await, Code::UnknownQueue, "\"q\"");
         assert_eq!(seen(&receive(&groups, &queue(&groups, |_| {}).await, 9).await), [(0, 1)]);
     });
 }
@@ -266,18 +267,18 @@ fn bad_settings_and_receipts_are_refused() {
         for (change, code, saying) in cases {
             let mut settings = QueueSettings { topic: "t".into(), ..QueueSettings::default() };
             change(&mut settings);
-            fails(groups.put_queue("q", &settings, |_| Ok(())).await, code, saying);
+            fails(groups.queues().put("q", &settings, |_| Ok(())).await, code, saying);
         }
         let settle = |accept: &[&str]| Settle {
             accept: accept.iter().map(|one| one.to_string()).collect(),
             ..Settle::default()
         };
         fails(
-            groups.settle(&queue, &settle(&["0-0-00000000", "7"])).await,
+            groups.queues().settle(&queue, &settle(&["0-0-00000000", "7"])).await,
             Code::Invalid,
             "accept[1] is not a receipt",
         );
         let far = format!("0-{}-00000000", u64::MAX);
-        assert_eq!(groups.settle(&queue, &settle(&[&far])).await.unwrap().lost, [far]);
+        assert_eq!(groups.queues().settle(&queue, &settle(&[&far])).await.unwrap().lost, [far]);
     });
 }

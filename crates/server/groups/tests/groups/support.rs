@@ -7,11 +7,27 @@ use wadi_api::produce::Append;
 use wadi_api::topic::{AlterOptions, TopicSettings};
 use wadi_api::{Code, NewRecord, Record, Result};
 use wadi_core::{Log, Options};
-use wadi_groups::{Groups, Polled};
+use wadi_groups::{Groups, Polled, Queues, Transactions};
 use wadi_sim::World;
 
 pub fn instance(world: &World) -> Groups {
     Groups::new(Log::new(world.env(), Options::default()))
+}
+
+/// The other services of the same instance.
+pub trait Services {
+    fn queues(&self) -> Queues;
+    fn transactions(&self) -> Transactions;
+}
+
+impl Services for Groups {
+    fn queues(&self) -> Queues {
+        Queues::new(self.log().clone())
+    }
+
+    fn transactions(&self) -> Transactions {
+        Transactions::new(self.log().clone())
+    }
 }
 
 /// A world with topic `t`, and one instance.

@@ -19,7 +19,7 @@ pub fn to(topics: &[&str], value: &str) -> Append {
 }
 
 pub async fn commit(groups: &Groups, id: TransactionId<'_>, transaction: &Transaction) -> Result<ProduceReply> {
-    groups.commit_transaction(id, transaction, format!("{transaction:?}").as_bytes(), |_| Ok(())).await
+    groups.transactions().commit(id, transaction, format!("{transaction:?}").as_bytes(), |_| Ok(())).await
 }
 
 async fn values(groups: &Groups, topic: &str) -> Vec<String> {
@@ -35,8 +35,8 @@ fn staged_records_appear_at_the_commit_and_once_and_an_open_transaction_blocks_n
     run(async {
         let (world, groups) = setup(1).await;
         create(&groups, "u", 1).await;
-        groups.stage(id("abandoned"), &to(&["t"], "never")).await.unwrap();
-        let upload = groups.stage(id("x"), &to(&["t", "u"], "staged")).await.unwrap().upload;
+        groups.transactions().stage(id("abandoned"), &to(&["t"], "never")).await.unwrap();
+        let upload = groups.transactions().stage(id("x"), &to(&["t", "u"], "staged")).await.unwrap().upload;
         groups.log().produce(&to(&["t"], "plain")).await.unwrap();
         assert_eq!(values(&groups, "t").await, ["plain"]);
 
@@ -55,7 +55,7 @@ fn staged_records_appear_at_the_commit_and_once_and_an_open_transaction_blocks_n
 fn an_upload_is_good_only_as_issued_to_its_caller_for_its_transaction() {
     run(async {
         let (_, groups) = setup(1).await;
-        let upload = groups.stage(id("x"), &to(&["t"], "staged")).await.unwrap().upload;
+        let upload = groups.transactions().stage(id("x"), &to(&["t"], "staged")).await.unwrap().upload;
         let whole = of_uploads(&[&upload]);
         fails(commit(&groups, id("y"), &whole).await, Code::Invalid, "not staged by you");
         fails(commit(&groups, TransactionId { principal: "bob", id: "x" }, &whole).await, Code::Invalid, "not staged");
@@ -68,7 +68,7 @@ fn an_upload_is_good_only_as_issued_to_its_caller_for_its_transaction() {
             }
         }
         let forbid = |topic: &str| Err(Error::new(Code::Forbidden, topic));
-        fails(groups.commit_transaction(id("x"), &whole, b"", forbid).await, Code::Forbidden, "t");
+        fails(groups.transactions().commit(id("x"), &whole, b"", forbid).await, Code::Forbidden, "t");
         assert_eq!(values(&groups, "t").await, [""; 0]);
     });
 }

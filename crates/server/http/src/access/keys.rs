@@ -15,8 +15,8 @@ use subtle::ConstantTimeEq;
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result, limits};
 use wadi_core::env::Env;
-use wadi_core::format::Stored;
-use wadi_core::store::{Condition, Key, Query, TableError};
+use wadi_core::format::{Stored, keys};
+use wadi_core::store::{Action, Condition, Key, Query};
 
 use super::grant::Grant;
 
@@ -27,7 +27,7 @@ const CACHED_KEYS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// With an operation's 25 s, this leaves time to answer within a function's 30 s.
 const LOOKUP_MS: i64 = 3_000;
 const CHANGE_MS: i64 = 20_000;
-const KEYS: &str = "keys";
+
 const PREFIX: &str = "wadi_";
 const SECRET_BYTES: usize = 32;
 
@@ -106,7 +106,7 @@ pub(super) fn hash(secret: &str) -> [u8; 32] {
 }
 
 fn item_key(name: &str) -> Result<Key> {
-    check_name("key", name).map(|()| Key::new(KEYS, name))
+    check_name("key", name).map(|()| keys::api_key(name))
 }
 
 /// The keys in a deployment's table. Whoever can write to the table can make the first one with this.
@@ -131,15 +131,14 @@ impl KeyStore {
         let secret = format!("{PREFIX}{}_{}", new.name, hex::encode(env.random_bytes::<SECRET_BYTES>()));
         let stored =
             StoredKey { hash: hash(&secret), allow: new.allow.clone(), created_ms, expires_ms: new.expires_ms };
-        let item = stored.to_item();
         let put = async {
-            match env.retry(|| env.table.put(&key, item.clone(), Condition::Absent)).await {
-                Err(TableError::ConditionFailed(Some(found))) if found == item => Ok(()),
-                Err(TableError::ConditionFailed(_)) => Err(Error::new(
+            match env.compare_and_set(&[Action::Put(key, stored.to_item(), Condition::Absent)]).await {
+                Ok(true) => Ok(()),
+                Ok(false) => Err(Error::new(
                     Code::AlreadyExists,
                     format!("key {:?} exists; revoke it first, or choose another name", new.name),
                 )),
-                put => put.map_err(|error| Error::from(error).maybe_written()),
+                Err(error) => Err(Error::from(error).maybe_written()),
             }
         };
         self.within(CHANGE_MS, put).await.map(|()| stored.shown(&new.name, Some(secret)))
@@ -147,7 +146,8 @@ impl KeyStore {
 
     /// By name, expired ones too.
     pub async fn list(&self) -> Result<Vec<ApiKey>> {
-        let items = self.within(CHANGE_MS, async { Ok(self.env.query_items(Query::all(KEYS)).await?) }).await?;
+        let items =
+            self.within(CHANGE_MS, async { Ok(self.env.query_items(Query::all(keys::API_KEYS)).await?) }).await?;
         items.iter().map(|(key, item)| Ok(StoredKey::from_item(key, item)?.shown(&key.sk, None))).collect()
     }
 
@@ -157,8 +157,7 @@ impl KeyStore {
             if env.get_item(&key).await?.is_none() {
                 return Err(Error::new(Code::NotFound, format!("there is no key {name:?}")));
             }
-            let deleted = env.retry(|| env.table.delete(&key, Condition::Always)).await;
-            deleted.map_err(|error| Error::from(error).maybe_written())
+            env.delete_item(&key).await.map_err(|error| Error::from(error).maybe_written())
         };
         let revoked = self.within(CHANGE_MS, revoke).await;
         self.cache.lock().pop(name);

@@ -4,7 +4,7 @@ use axum::response::Response;
 use http::StatusCode;
 use serde_json::json;
 use wadi_api::{Error, Result};
-use wadi_core::store::Key;
+use wadi_core::format::{FINISHED_MS, keys};
 
 use crate::access::host;
 use crate::call::Call;
@@ -25,8 +25,8 @@ pub(super) async fn endpoints(call: Call) -> Result<Response> {
 
 pub(super) async fn status(call: Call) -> Result<Response> {
     let log = call.permit_anyone();
-    let item = log.in_time(async { Ok(log.env().get_item(&Key::new("maintain", "status")).await?) }).await?;
-    let maintained_ms = item.and_then(|item| item.number("finished_ms"));
+    let item = log.in_time(async { Ok(log.env().get_item(&keys::maintenance_status()).await?) }).await?;
+    let maintained_ms = item.and_then(|item| item.number(FINISHED_MS));
     Ok(reply::json(&json!({"version": VERSION, "now_ms": call.now_ms(), "maintained_ms": maintained_ms})))
 }
 

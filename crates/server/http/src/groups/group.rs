@@ -17,12 +17,12 @@ pub(super) async fn list(call: Call) -> Result<Response> {
 }
 
 pub(super) async fn describe(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     Ok(reply::json(&service.describe(group).await?))
 }
 
 pub(super) async fn delete(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     service.delete(group).await?;
     Ok(reply::no_content())
 }
@@ -35,19 +35,19 @@ pub(super) fn permit_offsets(call: &Call, commit: &Commit) -> Result<()> {
 }
 
 pub(super) async fn commit(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     let commit: Commit = call.json()?;
     permit_offsets(&call, &commit)?;
     Ok(reply::json(&service.commit(group, &commit).await?))
 }
 
 pub(super) async fn leave(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     Ok(reply::json(&service.leave(group, &call.json()?).await?))
 }
 
 pub(super) async fn reset(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     let reset: Reset = call.json()?;
     let all = if reset.topic.is_none() { service.offsets(group).await? } else { Vec::new() };
     permit_topics(
@@ -59,22 +59,22 @@ pub(super) async fn reset(call: Call) -> Result<Response> {
 }
 
 pub(super) async fn offsets(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     Ok(reply::json(&Offsets { offsets: service.offsets(group).await? }))
 }
 
 pub(super) async fn classic(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     Ok(reply::json(&service.classic(group).await?))
 }
 
 pub(super) async fn put_classic(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     Ok(reply::json(&service.put_classic(group, &call.json()?).await?))
 }
 
 pub(super) async fn heartbeat(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     let Heartbeat { member } = call.json()?;
     Ok(reply::json(&service.classic_heartbeat(group, &member).await?))
 }

@@ -8,7 +8,7 @@ mod transaction;
 use http::Method;
 use wadi_api::Result;
 use wadi_api::topic::check_name;
-use wadi_groups::Groups;
+use wadi_core::Log;
 
 use crate::access::Action;
 use crate::call::Call;
@@ -39,10 +39,10 @@ pub(crate) fn routes() -> Routes {
 }
 
 /// The service and the path's `{kind}`, if the caller has `group` on that name.
-fn permit<'a>(call: &'a Call, kind: &str) -> Result<(Groups, &'a str)> {
+fn permit<'a, S>(call: &'a Call, kind: &str, service: fn(Log) -> S) -> Result<(S, &'a str)> {
     let name = call.param(kind);
     check_name(kind, name)?;
-    Ok((Groups::new(call.permit(Action::Group, [name])?.clone()), name))
+    Ok((service(call.permit(Action::Group, [name])?.clone()), name))
 }
 
 /// Unlike [`Call::permit`], this asks nothing of a request that names no topic.

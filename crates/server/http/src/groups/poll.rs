@@ -5,7 +5,7 @@ use http::StatusCode;
 use wadi_api::group::Poll;
 use wadi_api::json::{ReplyBudget, write_fetched_fields};
 use wadi_api::{Result, frame, limits};
-use wadi_groups::Polled;
+use wadi_groups::{Groups, Polled};
 
 use super::{permit, permit_topics};
 use crate::access::Action;
@@ -18,7 +18,7 @@ const RECORDS_BYTES: usize = limits::FETCH_BYTES - 256 * 1024;
 const OFFSET_BYTES: usize = 64;
 
 pub(super) async fn poll(call: Call) -> Result<Response> {
-    let (service, group) = permit(&call, "group")?;
+    let (service, group) = permit(&call, "group", Groups::new)?;
     let mut poll: Poll = call.json()?;
     permit_topics(&call, Action::Consume, poll.topics.iter().map(String::as_str))?;
     // The reply may echo every offset as refused.

@@ -5,7 +5,7 @@ use http::StatusCode;
 use wadi_api::Result;
 use wadi_api::json::{write_record_fields, write_text};
 use wadi_api::queue::{Delivered, QueueSettings, Receive, Settle};
-use wadi_groups::{Groups, Queue};
+use wadi_groups::{Queue, Queues};
 
 use super::{permit, permit_topics};
 use crate::access::Action;
@@ -13,40 +13,40 @@ use crate::call::Call;
 use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
-    let service = Groups::new(call.permit_anyone().clone());
+    let service = Queues::new(call.permit_anyone().clone());
     let is_wanted = |name: &str| listing::is_due(&call, name) && call.caller().may(Action::Group, name);
-    Ok(listing::page(&call, "queues", &service.list_queues(is_wanted).await?, |queue| &queue.name))
+    Ok(listing::page(&call, "queues", &service.list(is_wanted).await?, |queue| &queue.name))
 }
 
 pub(super) async fn describe(call: Call) -> Result<Response> {
-    let (service, name) = permit(&call, "queue")?;
-    Ok(reply::json(&service.describe_queue(&service.queue(name).await?).await?))
+    let (service, name) = permit(&call, "queue", Queues::new)?;
+    Ok(reply::json(&service.describe(&service.get(name).await?).await?))
 }
 
 pub(super) async fn put(call: Call) -> Result<Response> {
-    let (service, name) = permit(&call, "queue")?;
+    let (service, name) = permit(&call, "queue", Queues::new)?;
     let settings: QueueSettings = call.json()?;
     call.permit(Action::Consume, [settings.topic.as_str()])?;
     let may_produce = |topic: &str| permit_topics(&call, Action::Produce, [topic]);
-    let (queue, is_new) = service.put_queue(name, &settings, may_produce).await?;
+    let (queue, is_new) = service.put(name, &settings, may_produce).await?;
     Ok(if is_new { reply::created(&queue.summary()) } else { reply::json(&queue.summary()) })
 }
 
 pub(super) async fn delete(call: Call) -> Result<Response> {
-    let (service, name) = permit(&call, "queue")?;
-    service.delete_queue(name).await?;
+    let (service, name) = permit(&call, "queue", Queues::new)?;
+    service.delete(name).await?;
     Ok(reply::no_content())
 }
 
 /// The queue, if the caller may consume its topic.
-async fn open(call: &Call, service: &Groups, name: &str) -> Result<Queue> {
-    let queue = service.queue(name).await.map_err(wadi_api::Error::not_written)?;
+async fn open(call: &Call, service: &Queues, name: &str) -> Result<Queue> {
+    let queue = service.get(name).await.map_err(wadi_api::Error::not_written)?;
     call.permit(Action::Consume, [queue.topic()])?;
     Ok(queue)
 }
 
 pub(super) async fn receive(call: Call) -> Result<Response> {
-    let (service, name) = permit(&call, "queue")?;
+    let (service, name) = permit(&call, "queue", Queues::new)?;
     let receive: Receive = call.json()?;
     let queue = open(&call, &service, name).await?;
     let mut out = b"{\"records\":[".to_vec();
@@ -65,7 +65,7 @@ pub(super) async fn receive(call: Call) -> Result<Response> {
 }
 
 pub(super) async fn settle(call: Call) -> Result<Response> {
-    let (service, name) = permit(&call, "queue")?;
+    let (service, name) = permit(&call, "queue", Queues::new)?;
     let settle: Settle = call.json()?;
     Ok(reply::json(&service.settle(&open(&call, &service, name).await?, &settle).await?))
 }

@@ -4,7 +4,7 @@ use axum::response::Response;
 use wadi_api::Result;
 use wadi_api::topic::check_name;
 use wadi_api::transaction::Transaction;
-use wadi_groups::{Groups, TransactionId};
+use wadi_groups::{TransactionId, Transactions};
 
 use super::group::permit_offsets;
 use super::permit_topics;
@@ -15,12 +15,12 @@ use crate::produce::parse_append;
 use crate::reply;
 
 /// `group` on a name also covers the ids `NAME.SUFFIX`, since each transaction needs an id of its own.
-fn permit(call: &Call) -> Result<(Groups, &str)> {
+fn permit(call: &Call) -> Result<(Transactions, &str)> {
     let id = call.param("transaction");
     check_name("transaction", id)?;
     let stem = id.rsplit_once('.').map(|(stem, _)| stem).filter(|stem| call.caller().may(Action::Group, stem));
     let stem = stem.filter(|stem| check_name("transaction", stem).is_ok());
-    Ok((Groups::new(call.permit(Action::Group, [stem.unwrap_or(id)])?.clone()), id))
+    Ok((Transactions::new(call.permit(Action::Group, [stem.unwrap_or(id)])?.clone()), id))
 }
 
 pub(super) async fn stage(call: Call) -> Result<Response> {
@@ -43,5 +43,5 @@ pub(super) async fn commit(call: Call) -> Result<Response> {
     }
     let id = TransactionId { principal: call.caller().principal(), id };
     let may_produce = |topic: &str| permit_topics(&call, Action::Produce, [topic]);
-    Ok(reply::json(&service.commit_transaction(id, &transaction, &body, may_produce).await?))
+    Ok(reply::json(&service.commit(id, &transaction, &body, may_produce).await?))
 }

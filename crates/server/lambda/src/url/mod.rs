@@ -1,4 +1,6 @@
 //! Serves routes behind a Function URL.
+//!
+//! `lambda_http` does not serve: it decodes binary replies as text, resolves dots in paths, and panics on a bad query.
 
 mod event;
 mod reply;
@@ -30,7 +32,7 @@ pub fn serve(routes: fn(Log, Config) -> Router) -> LocalBoxFuture<'static, Resul
 
 async fn start_and_serve(routes: fn(Log, Config) -> Router) -> Result<(), crate::Error> {
     let instance = Arc::new(Instance::start().await?);
-    let mut config = Config::new(if instance.uses_keys { Access::Keys } else { Access::Open });
+    let mut config = Config::new(if instance.config.uses_keys { Access::Keys } else { Access::Open });
     config.endpoints.produce = optional("WADI_PRODUCE_URL");
     config.endpoints.fetch = optional("WADI_FETCH_URL");
     config.endpoints.groups = optional("WADI_GROUPS_URL");
@@ -47,7 +49,7 @@ impl Instance {
         let exchange = async {
             let signer = event.signer().map(|arn| IamCaller(arn.into()));
             // While a stack changes from keys to IAM, its functions stop checking keys before its URLs close.
-            if !self.uses_keys && signer.is_none() {
+            if !self.config.uses_keys && signer.is_none() {
                 return Err(Error::new(Code::Unauthenticated, "this deployment needs an AWS signature").not_written());
             }
             let mut request = event.into_request().map_err(Error::not_written)?;

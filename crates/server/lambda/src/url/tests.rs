@@ -6,17 +6,23 @@ use axum::routing::{any, get};
 use serde_json::{Value, json};
 use wadi_api::limits;
 use wadi_aws::SdkConfig;
+use wadi_core::Options;
+use wadi_core::format::keys;
+use wadi_core::store::Item;
+use wadi_sim::World;
 
 use super::*;
+use crate::metrics::EmbeddedMetrics;
 
-fn instance(access: &str) -> Instance {
+fn instance_on(world: &World, access: &str, format_level: Option<&str>) -> Instance {
     let variable = |name: &str| match name {
         "WADI_ACCESS" => Some(access.into()),
         "WADI_BUCKET" | "WADI_TABLE" => Some("unused".into()),
+        "WADI_FORMAT_LEVEL" => format_level.map(String::from),
         _ => None,
     };
-    let config = crate::config::Config::read(variable).unwrap();
-    Instance::new(wadi_sim::World::new(1).env(), SdkConfig::builder().build(), config)
+    let (log, config) = (Log::new(world.env(), Options::default()), crate::config::Config::read(variable).unwrap());
+    Instance { log, aws: SdkConfig::builder().build(), config, metrics: Arc::new(EmbeddedMetrics::new(None)) }
 }
 
 fn event(path: &str, changes: Value) -> Value {
@@ -49,6 +55,10 @@ impl Answer {
 }
 
 fn ask(access: &str, event: Value) -> Answer {
+    ask_of(|| instance_on(&World::new(1), access, None), event)
+}
+
+fn ask_of(instance: impl FnOnce() -> Instance, event: Value) -> Answer {
     async fn panics() {
         panic!("on purpose")
     }
@@ -61,7 +71,7 @@ fn ask(access: &str, event: Value) -> Answer {
         .route("/too-large", get(async || "\"".repeat(reply::BODY_BYTES_MAX + 1)))
         .fallback(any(async |uri: http::Uri| uri.to_string()));
     let reply = wadi_sim::run(async {
-        let (instance, mut context) = (instance(access), Context::default());
+        let (instance, mut context) = (instance(), Context::default());
         context.request_id = "request-1".into();
         context.deadline = instance.log().env().now_ms() as u64 + 30_000;
         let reply = instance.answer(routes, serde_json::from_value(event).unwrap(), &context).await;
@@ -142,4 +152,28 @@ fn the_largest_reply_fits_lambda_even_if_it_is_all_quotes() {
 fn a_path_may_follow_the_slash_that_a_function_url_ends_in() {
     assert_eq!(ask("iam", event("//v1/topics", json!({}))).body, b"/v1/topics");
     assert_eq!(ask("iam", event("/", json!({}))).body, b"/");
+}
+
+#[test]
+fn a_function_that_disagrees_with_its_stores_refuses_and_says_why() {
+    for (attribute, value, words) in [("format_level", 99, "format level 99"), ("grace_ms", 1_000, "of 1000 ms")] {
+        let instance = || {
+            let world = World::new(1);
+            world.set_item(&keys::deployment(), Item::default().with(attribute, value));
+            instance_on(&world, "iam", None)
+        };
+        let answer = ask_of(instance, event("/echo", json!({})));
+        assert_eq!((answer.status, &answer.json()["written"]), (500, &json!("no")));
+        assert!(answer.json()["detail"].as_str().unwrap().contains(words), "{}", answer.json());
+    }
+}
+
+#[test]
+fn only_a_function_with_a_format_level_registers_the_deployment() {
+    for level in [None, Some("0")] {
+        let mut world = None;
+        let answer = ask_of(|| instance_on(world.insert(World::new(1)), "iam", level), event("/echo", json!({})));
+        let grace_ms = world.unwrap().item(&keys::deployment()).and_then(|item| item.number("grace_ms"));
+        assert_eq!((answer.status, grace_ms), (200, level.map(|_| 600_000)));
+    }
 }

@@ -3,18 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_api::Result;
-use wadi_core::format::keys::{GRAVES, TOPICS};
-use wadi_core::format::{Class, Entry, JournalId, Stored, TimeItem, TopicId, WalId};
+use wadi_core::format::keys::{self, Kind};
+use wadi_core::format::{Class, Entry, JournalId, SegmentId, Stored, TimeItem, TopicId, WalId};
 use wadi_core::journal::{Checkpoint, Head};
-use wadi_core::store::{EXPIRES, Item, Key};
+use wadi_core::store::{EXPIRES, Item, Key, Pages};
 use wadi_core::topics::Topic;
 
 use super::{Walk, finding, object};
-use crate::format::keys::{self, Kind};
-use crate::format::{Compaction, Ledger, Manifest, Review, SegmentId};
+use crate::format::{Compaction, Ledger, Manifest, Review};
 use crate::segment::Run;
 use crate::settings::Periods;
-use crate::stores::Pages;
 
 #[derive(Default)]
 pub(super) struct Inventory {
@@ -91,7 +89,7 @@ impl Walk {
                 (.., Some(wal)) => {
                     (age_ms(wal.time_ms) > 2 * periods.sweep_ms(0)).then_some("no unmerged entry names it")
                 }
-                _ if key.starts_with(crate::pairing::PREFIX) => continue,
+                _ if key.starts_with(keys::PAIRING_PREFIX) => continue,
                 _ => Some("Wadi did not write it, and will not delete it"),
             };
             match why {
@@ -105,7 +103,7 @@ impl Walk {
 impl Inventory {
     /// Fails if the item does not open.
     fn add(&mut self, key: &Key, item: &Item) -> Result<()> {
-        if key.pk == TOPICS || key.pk == GRAVES {
+        if key.pk == keys::TOPICS || key.pk == keys::GRAVES {
             let topic = Topic::parse(key, item)?;
             match topic.deleted_ms {
                 Some(_) => drop(self.dying.insert(topic.id)),

@@ -3,13 +3,12 @@
 use wadi_api::Result;
 use wadi_api::batch::Batch;
 use wadi_core::fetch::ReadError;
-use wadi_core::format::keys::{checkpoint, head, index, slot};
-use wadi_core::format::{JournalId, Stored};
+use wadi_core::format::{JournalId, Stored, keys};
 use wadi_core::journal::{Extent, Head, Journal, Place};
 use wadi_core::topics::Topic;
 
 use super::{Depth, Walk, finding, object};
-use crate::format::{Ledger, keys};
+use crate::format::Ledger;
 use crate::segment::{Index, Run};
 
 const SLOTS_AT_ONCE: u64 = 512;
@@ -29,7 +28,7 @@ impl Walk {
     pub(super) async fn check_journal(&mut self, topic: &Topic, id: JournalId) -> Result<()> {
         let journal = self.log.journal(id);
         let Some(head) = journal.read_head().await? else {
-            self.findings.missing.push(finding(head(id), format_args!("topic {:?} needs it", topic.name)));
+            self.findings.missing.push(finding(keys::head(id), format_args!("topic {:?} needs it", topic.name)));
             return Ok(());
         };
         self.check_ledger(topic, id, head).await?;
@@ -61,11 +60,11 @@ impl Walk {
 
     /// Looks before reading the journal, which takes an empty slot for a hole and would void it.
     async fn has_settled_slots(&mut self, topic: &Topic, id: JournalId, head: Head) -> Result<bool> {
-        let first = checkpoint(id, head.trim);
-        let last_checkpoint = self.inventory.items.range(first.clone()..=checkpoint(id, u64::MAX)).next_back();
-        let settled = last_checkpoint.and_then(|(key, _)| wadi_core::format::keys::number_in(key)).unwrap_or(0);
+        let first = keys::checkpoint(id, head.trim);
+        let last_checkpoint = self.inventory.items.range(first.clone()..=keys::checkpoint(id, u64::MAX)).next_back();
+        let settled = last_checkpoint.and_then(|(key, _)| keys::number_in(key)).unwrap_or(0);
         let before = self.findings.missing.len();
-        let needed = (head.trim..settled).map(|number| slot(id, number)).chain((head.trim > 0).then_some(first));
+        let needed = (head.trim..settled).map(|number| keys::slot(id, number)).chain((head.trim > 0).then_some(first));
         let absent: Vec<_> = needed.filter(|key| !self.inventory.items.contains_key(key)).collect();
         for key in absent {
             if self.log.env().get_item(&key).await?.is_none() {
@@ -99,7 +98,7 @@ impl Walk {
         let (env, start_offset) = (self.log.env().clone(), offset);
         let gap = |from: u64, to: u64| {
             let detail = format!("nothing says where offsets {from} to {} of {} are", to - 1, name(topic, partition));
-            finding(index(topic.id, partition, to - 1), detail)
+            finding(keys::index(topic.id, partition, to - 1), detail)
         };
         let mut from = 0;
         loop {
@@ -183,7 +182,7 @@ impl Walk {
             }
         }
         let subject = || match (&extent.place, extent.object_range()) {
-            (Place::Inline { slot: number, .. }, _) => slot(topic.journal_of(partition), *number).to_string(),
+            (Place::Inline { slot: number, .. }, _) => keys::slot(topic.journal_of(partition), *number).to_string(),
             (_, range) => object(&range.map(|(_, key, _)| key).unwrap_or_default()),
         };
         let holds = || {

@@ -1,6 +1,7 @@
 //! How far one journal's maintenance has come.
 
 use serde::{Deserialize, Serialize};
+use wadi_core::format::Stored;
 
 /// Keeps a ledger within one write unit.
 pub(crate) const WAITING_MAX: usize = 8;
@@ -35,6 +36,11 @@ pub struct Ledger {
     pub was_compacted: bool,
     /// When the trim point of a deleted topic was known to be at its end.
     pub buried_ms: Option<i64>,
+}
+
+impl Stored for Ledger {
+    const VERSION: u8 = 1;
+    const REVISION: &str = "revision";
 }
 
 /// A merge that is partly published. It goes by partition and offset.

@@ -1,29 +1,13 @@
-//! What maintenance stores, beside the items in [`wadi_core::format::keys`].
-//!
-//! | Partition key | Sort key | Holds | Until |
-//! |---|---|---|---|
-//! | `maintain` | `status` | when the last pass finished | always |
-//! | `maintain` | `sweeps` | [`Sweeps`] | always |
-//! | `maintain` | `ledger#JOURNAL` | a [`Ledger`] and its revision | its topic's data is gone |
-//! | `maintain-manifest#JOURNAL` | segment | a [`Manifest`] | the segment is deleted |
-//! | `maintain-review#JOURNAL` | time, random | a [`Review`] | it is done |
-//! | `maintain-compaction#JOURNAL` | partition | a [`Compaction`] | its topic's data is gone |
+//! What maintenance stores. [`wadi_core::format::keys`] says where.
 //!
 //! A segment is the object `segments/JOURNAL/TIME-RANDOM`: `"WADS" | header length (4 bytes) | sealed header | runs`.
 
-pub mod keys;
 mod ledger;
 
 use serde::{Deserialize, Serialize};
-use wadi_core::format::{JournalId, Stored};
+use wadi_core::format::{JournalId, SegmentId, Stored};
 
 pub use ledger::{Ledger, Merging, PartitionSet, Waiting};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SegmentId {
-    pub time_ms: i64,
-    pub random: u64,
-}
 
 /// Readers go by the index alone. This says whose a stray object is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,4 +106,4 @@ macro_rules! first_version {
     ($($name:ty),*) => { $(impl Stored for $name { const VERSION: u8 = 1; })* };
 }
 
-first_version!(Ledger, SegmentHeader, Manifest, Review, Sent, Compaction, Sweeps);
+first_version!(SegmentHeader, Manifest, Review, Sent, Compaction, Sweeps);

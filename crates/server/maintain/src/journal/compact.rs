@@ -6,14 +6,14 @@
 
 use wadi_api::Result;
 use wadi_api::batch::RecordRef;
-use wadi_core::format::Stored;
+use wadi_core::format::{Stored, keys};
 use wadi_core::topics::Topic;
 
 use super::key_map::KeyMap;
 use super::publish::{Draft, Edit};
 use super::tidy::Outlook;
 use super::{Job, earlier};
-use crate::format::{Compaction, Round, keys};
+use crate::format::{Compaction, Round};
 use crate::segment::{Piece, Run, pieces_from, read};
 use crate::stores::all;
 

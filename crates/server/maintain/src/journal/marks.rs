@@ -3,9 +3,8 @@
 //! Each wait starts after the head has confirmed the mark, so a pause can only make it longer.
 
 use wadi_api::Result;
-use wadi_core::format::JournalId;
 use wadi_core::format::Stored;
-use wadi_core::format::keys::{checkpoint, number_in, sortable, state_object};
+use wadi_core::format::{JournalId, keys};
 use wadi_core::journal::{Checkpoint, Head, Mark};
 use wadi_core::store::Query;
 
@@ -84,12 +83,13 @@ impl<'a> Job<'a> {
 
     async fn delete_checkpoints(&self, last_slot: u64) -> Result<()> {
         let env = self.pass.env;
-        let query = Query::all(checkpoint(self.id, 0).pk).to(sortable(last_slot)).limit(CHECKPOINTS_AT_ONCE);
+        let query =
+            Query::all(keys::checkpoint(self.id, 0).pk).to(keys::sortable(last_slot)).limit(CHECKPOINTS_AT_ONCE);
         loop {
             let (mut items, mut objects) = (Vec::new(), Vec::new());
             for (key, item) in env.query_items(query.clone()).await? {
                 if Checkpoint::from_item(&key, &item).is_ok_and(|checkpoint| checkpoint.has_object()) {
-                    objects.extend(number_in(&key).map(|slot| state_object(self.id, slot)));
+                    objects.extend(keys::number_in(&key).map(|slot| keys::state_object(self.id, slot)));
                 }
                 items.push(key);
             }

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 
 use wadi_api::batch::Batch;
 use wadi_api::{Error, Result};
-use wadi_core::format::keys::slot;
-use wadi_core::format::{Entry, Stored};
+use wadi_core::format::{Entry, Stored, keys};
 use wadi_core::journal::{Applied, Extent, Head, Place, State};
 use wadi_core::topics::Topic;
 
@@ -81,7 +80,7 @@ impl Job<'_> {
     }
 
     async fn is_merge_due(&self, topic: &Topic, head: Head) -> Result<bool> {
-        let key = slot(self.id, self.ledger.merged);
+        let key = keys::slot(self.id, self.ledger.merged);
         let oldest = self.pass.env.get_item(&key).await?.map(|item| Entry::from_item(&key, &item)).transpose()?;
         // A hole or a void has no time.
         let Some(oldest) = oldest.filter(|entry| !entry.is_void()) else { return Ok(true) };

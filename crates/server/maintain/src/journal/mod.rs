@@ -16,13 +16,12 @@ mod tidy;
 use std::sync::Arc;
 
 use wadi_api::{Code, Error, Result};
-use wadi_core::format::{JournalId, Stored};
+use wadi_core::format::{JournalId, keys};
 use wadi_core::journal::{Head, Journal};
-use wadi_core::store::{Action, Cancellation, Condition, TableError};
+use wadi_core::store::{Action, Versioned};
 use wadi_core::topics::Topic;
 
 use crate::format::Ledger;
-use crate::format::keys::{self, REVISION};
 use crate::pass::Pass;
 
 pub(crate) use purge::expire_fence;
@@ -33,9 +32,9 @@ pub(crate) struct Job<'a> {
     journal: Arc<Journal>,
     /// Changed only to say what is true already, or just before the commit that makes it true.
     ledger: Ledger,
-    saved: Ledger,
-    /// What the next write requires. `None` once a write has failed or been given up.
-    unchanged: Option<Condition>,
+    saved: Versioned<Ledger>,
+    /// False once a write has failed or been given up.
+    may_write: bool,
 }
 
 fn overtaken() -> Error {
@@ -47,17 +46,10 @@ impl<'a> Job<'a> {
     ///
     /// The head is read after the ledger. So a job that sees no seal is cut off by the purge's first write.
     async fn open(pass: &'a Pass<'a>, id: JournalId) -> Result<Option<(Self, Head)>> {
-        let key = keys::ledger(id);
-        let item = pass.env.get_item(&key).await?;
-        let ledger = item.as_ref().map(|item| Ledger::from_item(&key, item)).transpose()?.unwrap_or_default();
-        let unchanged = match item.as_ref().map(|item| item.number(REVISION)) {
-            None => Condition::Absent,
-            Some(Some(revision)) => Condition::Equals(REVISION, revision.into()),
-            Some(None) => return Err(Error::damaged(key, "it has no revision")),
-        };
-        let journal = pass.log.journal(id);
-        let mut job = Self { pass, id, journal, saved: ledger.clone(), ledger, unchanged: Some(unchanged) };
-        if item.is_none() {
+        let saved = Versioned::<Ledger>::read(pass.env, keys::ledger(id)).await?;
+        let mut job =
+            Self { pass, id, journal: pass.log.journal(id), ledger: saved.value.clone(), saved, may_write: true };
+        if !job.saved.exists() {
             // Absence holds again after a purge, so it must guard nothing but this empty ledger.
             job.commit(Vec::new()).await?;
         }
@@ -82,50 +74,31 @@ impl<'a> Job<'a> {
         // Each stage leaves time for the next, and a damaged record holds up only the stage that needs it.
         let until_ms = pass.share(deadline_ms, 70);
         pass.attempt(&topic.name, until_ms, Box::pin(job.merge(topic, head, until_ms))).await;
-        if job.unchanged.is_some() {
+        if job.may_write {
             pass.attempt(&topic.name, pass.share(deadline_ms, 60), Box::pin(job.advance_marks())).await;
         }
-        if job.unchanged.is_some() {
+        if job.may_write {
             let until_ms = pass.share(deadline_ms, 70);
             pass.attempt(&topic.name, until_ms, Box::pin(job.tidy(topic, until_ms))).await;
         }
-        if job.unchanged.is_some() {
+        if job.may_write {
             pass.attempt(&topic.name, pass.share(deadline_ms, 90), Box::pin(job.review(topic))).await;
         }
-        if job.unchanged.is_some() { job.save().await } else { Ok(()) }
+        if job.may_write { job.save().await } else { Ok(()) }
     }
 
     async fn save(&mut self) -> Result<()> {
-        if self.ledger == self.saved { Ok(()) } else { self.commit(Vec::new()).await }
+        if self.ledger == *self.saved { Ok(()) } else { self.commit(Vec::new()).await }
     }
 
     /// Writes the ledger together with `actions`, all or none.
     async fn commit(&mut self, mut actions: Vec<Action>) -> Result<()> {
-        let env = self.pass.env;
-        let unchanged = self.unchanged.take().ok_or_else(overtaken)?;
-        let revision = (env.random.next_u64() >> 1) as i64;
-        let (key, item) = (keys::ledger(self.id), self.ledger.to_item().with(REVISION, revision));
-        let written = if actions.is_empty() {
-            env.retry(|| env.table.put(&key, item.clone(), unchanged.clone())).await
-        } else {
-            actions.insert(0, Action::Put(key, item, unchanged));
-            env.retry(|| env.table.transact(actions.clone())).await
-        };
-        let found = match &written {
-            Ok(()) => Some(revision),
-            Err(TableError::ConditionFailed(item)) => item.as_ref().and_then(|item| item.number(REVISION)),
-            Err(error @ TableError::Cancelled(reasons)) if !error.is_transient() => match reasons.first() {
-                Some(Cancellation::ConditionFailed(Some(item))) => item.number(REVISION),
-                _ => None,
-            },
-            Err(error) => return Err(error.clone().into()),
-        };
-        // A failed condition can be the work of this call's own first attempt.
-        if found != Some(revision) {
+        let (env, mut next) = (self.pass.env, self.saved.clone());
+        actions.insert(0, next.replace(env, self.ledger.clone()));
+        if !std::mem::take(&mut self.may_write) || !env.compare_and_set(&actions).await? {
             return Err(overtaken());
         }
-        self.unchanged = Some(Condition::Equals(REVISION, revision.into()));
-        self.saved = self.ledger.clone();
+        (self.saved, self.may_write) = (next, true);
         self.pass.ledgers.lock().insert(self.id, self.ledger.clone());
         Ok(())
     }

@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_api::Result;
-use wadi_core::format::Stored;
+use wadi_core::format::{SegmentId, Stored, keys};
 use wadi_core::store::{Action, Condition, Key, TRANSACTION_ITEMS_MAX};
 use wadi_core::topics::Topic;
 
 use super::{Job, earlier};
-use crate::format::{Compaction, Manifest, Merging, Review, SegmentId, keys};
+use crate::format::{Compaction, Manifest, Merging, Review};
 use crate::segment::{RUN_BYTES, Run, RunWriter, Segment, pieces_from, read};
 
 /// Leaves room for the ledger, a manifest and a review.

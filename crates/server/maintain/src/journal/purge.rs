@@ -2,14 +2,12 @@
 
 use wadi_api::Result;
 use wadi_core::env::Env;
-use wadi_core::format::JournalId;
-use wadi_core::format::keys::{FENCE_STRIPES, STATE_PREFIX, checkpoint, fence, head, index, time};
+use wadi_core::format::{JournalId, keys};
 use wadi_core::journal::Mark;
-use wadi_core::store::{Condition, EXPIRES, Key, Query, TableError, Update};
+use wadi_core::store::{Condition, EXPIRES, Key, Query, Update};
 use wadi_core::topics::Topic;
 
 use super::Job;
-use crate::format::keys;
 use crate::pass::Pass;
 use crate::stores::{self, all};
 
@@ -19,10 +17,7 @@ const FENCE_SECONDS: i64 = 7 * 24 * 60 * 60;
 /// A fence outlives its journal, to keep a stalled transaction out of the deleted slots.
 pub(crate) async fn expire_fence(env: &Env, key: Key) -> Result<()> {
     let update = Update::default().set(EXPIRES, env.now_ms() / 1000 + FENCE_SECONDS);
-    match env.retry(|| env.table.update(&key, update.clone(), Condition::Exists)).await {
-        Ok(_) | Err(TableError::ConditionFailed(_)) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
+    Ok(env.update_item_if(&key, update, Condition::Exists).await?)
 }
 
 impl<'a> Job<'a> {
@@ -39,7 +34,7 @@ impl<'a> Job<'a> {
             }
             job.delete_everything(topic).await?;
         }
-        stores::delete_item(pass.env, keys::ledger(id)).await?;
+        pass.env.delete_item(&keys::ledger(id)).await?;
         pass.ledgers.lock().remove(&id);
         Ok(true)
     }
@@ -51,19 +46,22 @@ impl<'a> Job<'a> {
             self.save().await?;
         }
         let objects = stores::delete_prefix(env, &keys::segments(id)).await?
-            + stores::delete_prefix(env, &format!("{STATE_PREFIX}{id}/")).await?;
+            + stores::delete_prefix(env, &keys::state_objects(id)).await?;
         self.pass.count(|report| report.objects_deleted += objects);
 
-        let mut pks = vec![checkpoint(id, 0).pk, keys::manifests(id), keys::reviews(id), keys::compactions(id)];
+        let mut pks = vec![keys::checkpoint(id, 0).pk, keys::manifests(id), keys::reviews(id), keys::compactions(id)];
         for partition in (0..topic.config.partitions).filter(|partition| topic.journal_of(*partition) == id) {
-            pks.extend([index(id.topic, partition, 0).pk, time(id.topic, partition, 0, 0).pk]);
+            pks.extend([keys::index(id.topic, partition, 0).pk, keys::time(id.topic, partition, 0, 0).pk]);
         }
         let deletions: Vec<_> = pks.into_iter().map(|pk| stores::delete_range(env, Query::all(pk))).collect();
         for items in wadi_core::concurrently(8, deletions).await {
             let items = items?;
             self.pass.count(|report| report.items_deleted += items);
         }
-        all((0..FENCE_STRIPES.min(self.ledger.trim)).map(|slot| expire_fence(env, fence(id, slot))).collect()).await?;
-        stores::delete_item(env, head(id)).await
+        all((0..keys::FENCE_STRIPES.min(self.ledger.trim))
+            .map(|slot| expire_fence(env, keys::fence(id, slot)))
+            .collect())
+        .await?;
+        Ok(env.delete_item(&keys::head(id)).await?)
     }
 }

@@ -4,13 +4,12 @@
 use std::collections::BTreeMap;
 
 use wadi_api::{Code, Result};
-use wadi_core::format::keys::{index, number_in};
-use wadi_core::format::{JournalId, Stored};
+use wadi_core::format::{JournalId, SegmentId, Stored, keys};
 use wadi_core::store::{Action, Condition, Query};
 use wadi_core::topics::Topic;
 
 use super::Job;
-use crate::format::{Manifest, Review, SegmentId, keys};
+use crate::format::{Manifest, Review};
 use crate::pass::Pass;
 use crate::segment::Run;
 use crate::stores::{self, all};
@@ -33,7 +32,7 @@ impl<'a> Job<'a> {
             let query = Query::all(keys::reviews(self.id)).limit(REVIEWS_AT_ONCE);
             let (mut segments, mut actions, mut next_ms) = (BTreeMap::new(), Vec::new(), None);
             for (key, item) in self.pass.env.query_items(query).await? {
-                let due_ms = number_in(&key).unwrap_or(0) as i64;
+                let due_ms = keys::number_in(&key).unwrap_or(0) as i64;
                 let review = Review::from_item(&key, &item)?;
                 let fits = actions.is_empty() || segments.len() + review.segments.len() <= SEGMENTS_AT_ONCE;
                 if due_ms > self.now_ms() || !fits || actions.len() + 1 == REVIEWS_AT_ONCE {
@@ -122,7 +121,7 @@ impl<'a> Job<'a> {
     }
 
     async fn live_run(&self, segment: SegmentId, partition: u32, last_offset: u64) -> Result<Option<(u32, Run)>> {
-        let key = index(self.id.topic, partition, last_offset);
+        let key = keys::index(self.id.topic, partition, last_offset);
         let run = self.pass.env.get_item(&key).await?.map(|item| Run::parse(&key, &item)).transpose()?;
         Ok(run.filter(|run| run.segment() == Some(segment)).map(|run| (partition, run)))
     }

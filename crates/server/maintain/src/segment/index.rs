@@ -1,15 +1,16 @@
 //! A partition's index items.
 
+use bytes::Bytes;
 use wadi_api::{Error, Result};
 use wadi_core::env::Env;
-use wadi_core::format::keys::index;
-use wadi_core::format::{BODY, IndexItem, Stored, TopicId};
+use wadi_core::format::{BODY, IndexItem, SegmentId, Stored, TopicId, keys};
 use wadi_core::store::{Condition, Item, Key, Query};
 
 use super::{Piece, RUN_BYTES, RUN_CHUNKS};
-use crate::format::keys::{SENT, parse_segment};
-use crate::format::{SegmentId, Sent};
+use crate::format::Sent;
 
+/// The index item's attribute that holds a [`Sent`].
+const SENT: &str = "s";
 /// This many can be replaced in one transaction.
 const GROUP_RUNS: usize = 32;
 const PAGE_RUNS_MAX: usize = 128;
@@ -18,6 +19,8 @@ const PAGE_RUNS_MAX: usize = 128;
 pub struct Run {
     pub index: IndexItem,
     pub sent: Sent,
+    /// The index item as it was read, since another release may seal it otherwise. Empty in a new run.
+    pub(super) stored: Bytes,
 }
 
 impl Run {
@@ -27,7 +30,7 @@ impl Run {
         if index.chunks.is_empty() || sent.chunks.len() != index.chunks.len() {
             return Err(Error::damaged(key, "its chunks and their sizes do not match"));
         }
-        Ok(Self { index, sent })
+        Ok(Self { index, sent, stored: item.bytes(BODY).cloned().unwrap_or_default() })
     }
 
     pub fn to_item(&self) -> Item {
@@ -35,7 +38,7 @@ impl Run {
     }
 
     pub fn is_unchanged(&self) -> Condition {
-        Condition::Equals(BODY, self.index.seal().into())
+        Condition::Equals(BODY, self.stored.clone().into())
     }
 
     pub fn first_offset(&self) -> u64 {
@@ -51,7 +54,7 @@ impl Run {
     }
 
     pub fn segment(&self) -> Option<SegmentId> {
-        parse_segment(&self.index.segment).map(|(_, id)| id)
+        keys::parse_segment(&self.index.segment).map(|(_, id)| id)
     }
 }
 
@@ -92,13 +95,13 @@ pub struct Index<'a> {
 impl Index<'_> {
     /// Rising from the run that holds `offset`, through the first that is `last`, and no more than `most`.
     pub async fn from(self, offset: u64, most: usize, last: impl FnMut(&Run) -> bool) -> Result<Vec<Run>> {
-        let first = index(self.topic, self.partition, offset);
+        let first = keys::index(self.topic, self.partition, offset);
         self.walk(Query::all(first.pk).from(first.sk), most, last).await
     }
 
     /// The same, falling from the newest run.
     pub async fn newest(self, most: usize, last: impl FnMut(&Run) -> bool) -> Result<Vec<Run>> {
-        self.walk(Query::all(index(self.topic, self.partition, 0).pk).descending(), most, last).await
+        self.walk(Query::all(keys::index(self.topic, self.partition, 0).pk).descending(), most, last).await
     }
 
     /// Pages grow, since most walks end at once.
@@ -139,7 +142,7 @@ impl Index<'_> {
         if starts_well && runs.windows(2).all(|pair| pair[0].next_offset() == pair[1].first_offset()) {
             return Ok(());
         }
-        let pk = index(self.topic, self.partition, offset).pk;
+        let pk = keys::index(self.topic, self.partition, offset).pk;
         Err(Error::unavailable(format!(
             "the items of {pk} have a gap after offset {offset}; if this lasts, run `wadi check`"
         )))

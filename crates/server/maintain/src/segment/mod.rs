@@ -9,13 +9,13 @@ use bytes::Bytes;
 use wadi_api::Result;
 use wadi_api::batch::Batch;
 use wadi_core::Log;
-use wadi_core::format::JournalId;
+use wadi_core::format::{JournalId, SegmentId, keys};
 use wadi_core::journal::Extent;
 
 pub use index::{Index, Run, neighbours, pieces_from};
 pub use writer::{RUN_BYTES, RUN_CHUNKS, RunWriter, record_weights};
 
-use crate::format::{SegmentHeader, SegmentId, keys};
+use crate::format::SegmentHeader;
 
 /// A segment in memory.
 pub struct Segment {

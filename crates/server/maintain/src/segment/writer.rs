@@ -214,7 +214,8 @@ impl<'a> RunWriter<'a> {
                 timestamp_after: -1,
                 chunks: Vec::new(),
             };
-            self.runs.push(Run { index, sent: Sent { before: open.sent_before, chunks: Vec::new() } });
+            let sent = Sent { before: open.sent_before, chunks: Vec::new() };
+            self.runs.push(Run { index, sent, stored: Default::default() });
         }
         self.max_timestamp = self.max_timestamp.max(chunk.max_timestamp);
         let run = self.runs.last_mut().expect("a run is open");

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use wadi_api::Result;
-use wadi_core::format::JournalId;
-use wadi_core::format::keys::STATE_PREFIX;
+use wadi_core::format::keys::{self, Kind};
+use wadi_core::format::{JournalId, SegmentId};
 use wadi_core::store::{EXPIRES, Key};
 
 use super::Owners;
-use crate::format::keys::{self, Kind};
-use crate::format::{DebrisStep, DebrisSweep, SegmentId};
+use crate::format::{DebrisStep, DebrisSweep};
 use crate::journal::{Job, expire_fence};
 use crate::pass::Pass;
 use crate::stores::{self, all};
@@ -64,7 +63,7 @@ impl Pass<'_> {
         token: Option<String>,
         owners: &mut Owners<'_>,
     ) -> Result<(usize, Option<DebrisStep>)> {
-        let page = stores::list(self.env, &*self.env.objects, STATE_PREFIX, token).await?;
+        let page = self.env.list_objects(&*self.env.objects, keys::STATE_PREFIX, token).await?;
         let (walked, mut debris) = (page.objects.len(), Vec::new());
         for object in page.objects {
             if let Some((journal, slot)) = keys::parse_state(&object.key)
@@ -82,7 +81,7 @@ impl Pass<'_> {
         token: Option<String>,
         owners: &mut Owners<'_>,
     ) -> Result<(usize, Option<DebrisStep>)> {
-        let page = stores::list(self.env, &*self.env.objects, keys::SEGMENT_PREFIX, token).await?;
+        let page = self.env.list_objects(&*self.env.objects, keys::SEGMENT_PREFIX, token).await?;
         let (walked, mut debris, mut suspects) = (page.objects.len(), Vec::new(), Vec::new());
         for object in page.objects {
             let Some((journal, id)) = keys::parse_segment(&object.key) else { continue };

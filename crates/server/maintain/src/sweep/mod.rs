@@ -6,11 +6,9 @@ mod wal;
 use std::collections::BTreeMap;
 
 use wadi_api::Result;
-use wadi_core::format::keys::head;
-use wadi_core::format::{Class, JournalId, Stored};
-use wadi_core::store::Condition;
+use wadi_core::format::{Class, JournalId, Stored, keys};
 
-use crate::format::{Ledger, Sweeps, keys};
+use crate::format::{Ledger, Sweeps};
 use crate::pass::Pass;
 
 /// What a sweep has learnt of the journals that things belong to.
@@ -28,7 +26,7 @@ impl<'a> Owners<'a> {
     /// Ask only after seeing something of the journal's. Then a missing head is one that was purged.
     async fn ledger(&mut self, journal: JournalId) -> Result<Option<&Ledger>> {
         if !self.ledgers.contains_key(&journal) {
-            let head = self.pass.env.get_item(&head(journal)).await?;
+            let head = self.pass.env.get_item(&keys::head(journal)).await?;
             self.ledgers.insert(journal, head.map(|_| Ledger::default()));
         }
         Ok(self.ledgers[&journal].as_ref())
@@ -46,9 +44,7 @@ impl Pass<'_> {
             self.attempt("debris", until_ms, Box::pin(self.sweep_debris(debris))),
         );
         if sweeps != before {
-            let (key, item) = (keys::sweeps(), sweeps.to_item());
-            let save =
-                async { Ok(self.env.retry(|| self.env.table.put(&key, item.clone(), Condition::Always)).await?) };
+            let save = async { Ok(self.env.put_item(&keys::sweeps(), sweeps.to_item()).await?) };
             self.attempt("sweeps", deadline_ms, save).await;
         }
     }

@@ -37,7 +37,7 @@ impl Pass<'_> {
         loop {
             // If this page is cut short or fails, the sweep is repeated soon.
             let left_before = std::mem::replace(&mut sweep.left_objects, true);
-            let page = stores::list(self.env, store, class.prefix(), sweep.token.clone()).await;
+            let page = self.env.list_objects(store, class.prefix(), sweep.token.clone()).await;
             let page = page.inspect_err(|_| sweep.token = None)?;
             match self.sweep_wal_page(class, &page, &mut owners).await {
                 Ok(left) => sweep.left_objects = left_before || left,

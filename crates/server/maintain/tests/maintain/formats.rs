@@ -1,7 +1,7 @@
 //! What a release stored must open in every later one. A fixture is never changed; a new format adds another.
 
-use wadi_core::format::Stored;
-use wadi_maintain::format::{Sweeps, keys};
+use wadi_core::format::{Stored, keys};
+use wadi_maintain::format::Sweeps;
 use wadi_sim::{World, run};
 
 use crate::stack::*;

@@ -6,7 +6,6 @@ mod compaction;
 mod cost;
 mod formats;
 mod merging;
-mod pairing;
 mod retention;
 mod rules;
 mod simulation;

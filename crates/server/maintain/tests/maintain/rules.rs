@@ -377,7 +377,7 @@ fn a_lost_ledger_stops_its_journal_and_deletes_nothing() {
         let stack = Stack::new("{}").await;
         stack.produce([to(0, "a")]).await;
         stack.come_to_rest().await;
-        stack.world.remove_item(&wadi_maintain::format::keys::ledger(stack.journal().await)).unwrap();
+        stack.world.remove_item(&keys::ledger(stack.journal().await)).unwrap();
         let objects = stack.world.objects(Bucket::Standard);
         for _ in 0..20 {
             sleep(GRACE_MS).await;

@@ -37,7 +37,6 @@ use wadi_core::store::{Action, Condition, Consistency, Item, Key, Page, Query, T
 use self::attributes::{from_item, from_key, to_item, to_page};
 use self::expression::Placeholders;
 use crate::failure::{Failure, Kind, within};
-use crate::retry::retried;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(4);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -92,7 +91,7 @@ impl Table for DynamoTable {
         rules::check_key(key)?;
         let request = self.client.get_item().table_name(&self.table).set_key(Some(from_key(key)));
         let request = request.consistent_read(consistency == Consistency::Strong);
-        let reply = retried(|| within(READ_TIMEOUT, request.clone().send())).await;
+        let reply = within(READ_TIMEOUT, request.send()).await;
         to_item(reply.map_err(|failure| self.error("GetItem", failure))?.item)
     }
 
@@ -161,7 +160,7 @@ impl Table for DynamoTable {
             .consistent_read(query.consistency == Consistency::Strong)
             .set_limit(query.limit.and_then(|limit| limit.try_into().ok()))
             .set_exclusive_start_key(after.map(from_key));
-        let reply = retried(|| within(READ_TIMEOUT, request.clone().send())).await;
+        let reply = within(READ_TIMEOUT, request.send()).await;
         let reply = reply.map_err(|failure| self.error("Query", failure))?;
         to_page(reply.items, reply.last_evaluated_key)
     }
@@ -183,7 +182,7 @@ impl Table for DynamoTable {
     async fn scan(&self, after: Option<Key>) -> Result<Page, TableError> {
         let request = self.client.scan().table_name(&self.table).consistent_read(true);
         let request = request.set_exclusive_start_key(after.as_ref().map(from_key));
-        let reply = retried(|| within(READ_TIMEOUT, request.clone().send())).await;
+        let reply = within(READ_TIMEOUT, request.send()).await;
         let reply = reply.map_err(|failure| self.error("Scan", failure))?;
         to_page(reply.items, reply.last_evaluated_key)
     }

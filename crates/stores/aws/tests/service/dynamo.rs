@@ -80,17 +80,13 @@ async fn an_unanswered_write_is_unknown() {
 }
 
 #[tokio::test]
-async fn a_read_gets_three_attempts() {
-    let (service, table) = scripted([Reply::HangUp, error(500, "InternalServerError"), ok(json!({}))]).await;
-    assert_eq!((table.get(&key(), Strong).await, service.calls()), (Ok(None), 3));
-    assert_eq!(sent(&service, 2)["ConsistentRead"], true);
-
-    let (service, table) = scripted(vec![error(400, "ThrottlingException"); 4]).await;
-    assert_eq!(
-        (table.query(&Query::all("p").consistency(Eventual)).await, service.calls()),
-        (Err(TableError::Throttled), 3)
-    );
-    assert_eq!(sent(&service, 2)["ConsistentRead"], false);
+async fn a_read_is_sent_once() {
+    let (service, table) = scripted([Reply::HangUp, ok(json!({})), error(400, "ThrottlingException")]).await;
+    assert!(matches!(table.get(&key(), Strong).await, Err(TableError::Unknown(_))));
+    assert_eq!(table.get(&key(), Strong).await, Ok(None));
+    assert_eq!(table.query(&Query::all("p").consistency(Eventual)).await, Err(TableError::Throttled));
+    assert_eq!([1, 2].map(|call| sent(&service, call)["ConsistentRead"].clone()), [true, false]);
+    assert_eq!(service.calls(), 3);
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use wadi_aws::S3Store;
-use wadi_core::store::{ObjectError, ObjectStore};
+use wadi_core::store::{ObjectError, ObjectStore, StoreError};
 
 use crate::{Reply, Service, assert_says, reply};
 
@@ -21,28 +21,29 @@ async fn scripted(replies: impl IntoIterator<Item = Reply>) -> (Arc<Service>, S3
 }
 
 #[tokio::test]
-async fn a_put_is_retried_and_carries_a_checksum() {
-    let (service, store) = scripted([Reply::Silence, error(500, "InternalError"), reply(200, "", "")]).await;
-    let (outcome, ()) = tokio::join!(store.put("wal/1", "hello".into()), service.outwait());
-    assert_eq!((outcome, service.calls()), (Ok(()), 3));
-    let (head, body) = service.requests.lock()[2].clone();
+async fn a_put_is_sent_once_and_carries_a_checksum() {
+    let replies =
+        [Reply::Silence, Reply::HangUp, error(500, "InternalError"), error(503, "SlowDown"), reply(200, "", "")];
+    let (service, store) = scripted(replies).await;
+    let put = || store.put("wal/1", "hello".into());
+    let (unanswered, ()) = tokio::join!(put(), service.outwait());
+    for outcome in [unanswered, put().await, put().await] {
+        assert!(matches!(outcome, Err(ObjectError::Failed(_))), "{outcome:?}");
+    }
+    assert_eq!((put().await, put().await, service.calls()), (Err(ObjectError::Throttled), Ok(()), 5));
+    let (head, body) = service.requests.lock()[4].clone();
     assert_says(head, &["put /logs/wal/1", "x-amz-checksum-crc32: nhcmhg=="]);
     assert_eq!(body, "hello");
 }
 
 #[tokio::test]
-async fn a_put_is_throttled_only_if_every_attempt_was() {
-    let slow = || error(503, "SlowDown");
-    let (_service, store) = scripted([slow(), slow(), slow(), Reply::HangUp, slow(), slow()]).await;
-    assert_eq!(store.put("k", "x".into()).await, Err(ObjectError::Throttled));
-    assert!(matches!(store.put("k", "x".into()).await, Err(ObjectError::Failed(_))));
-}
-
-#[tokio::test]
-async fn a_download_that_breaks_off_or_fails_its_checksum_is_fetched_again() {
+async fn a_download_that_breaks_off_or_fails_its_checksum_can_be_fetched_again() {
     let cut = Reply::Raw("HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nhel".into());
     let checksum = "x-amz-checksum-crc32: NhCmhg==\r\n";
     let (_service, store) = scripted([cut, reply(200, checksum, "jello"), reply(200, checksum, "hello")]).await;
+    for _ in 0..2 {
+        assert!(store.get("k", None).await.unwrap_err().is_transient());
+    }
     assert_eq!(store.get("k", None).await, Ok("hello".into()));
 }
 
@@ -55,7 +56,7 @@ async fn a_whole_object_does_not_pass_for_a_range() {
 #[tokio::test]
 async fn only_no_such_key_means_not_found() {
     let replies = [error(404, "NoSuchKey"), error(404, "NoSuchBucket"), error(403, "AccessDenied")];
-    let (service, store) = scripted(replies.into_iter().chain(vec![reply(404, "", "a proxy's page"); 3])).await;
+    let (service, store) = scripted(replies.into_iter().chain([reply(404, "", "a proxy's page")])).await;
     assert_eq!(store.get("k", None).await, Err(ObjectError::NotFound));
     assert_says(store.get("k", None).await.unwrap_err(), &["bucket logs", "create it"]);
     assert_says(store.get("k", None).await.unwrap_err(), &["s3:GetObject", "IAM policy", "s3:ListBucket"]);
@@ -64,11 +65,12 @@ async fn only_no_such_key_means_not_found() {
 }
 
 #[tokio::test]
-async fn keys_that_fail_inside_a_successful_delete_are_retried_or_reported() {
+async fn keys_that_fail_inside_a_successful_delete_are_reported() {
     let keys = ["a".to_owned(), "b".to_owned()];
     let replies =
         [deleted(&[("b", "InternalError")]), deleted(&[("a", "NoSuchKey")]), deleted(&[("b", "AccessDenied")])];
     let (service, store) = scripted(replies).await;
+    assert!(store.delete(&keys).await.unwrap_err().is_transient());
     assert_eq!((store.delete(&keys).await, service.calls()), (Ok(()), 2));
     assert_says(store.delete(&keys).await.unwrap_err(), &["1 of 2 objects remain", "\"b\"", "IAM policy"]);
 }
@@ -82,13 +84,13 @@ async fn a_cut_listing_never_looks_complete() {
         cut("<NextContinuationToken>t1</NextContinuationToken>"),
         cut(""),
         reply(200, "", "<ListBucketResult>"),
-        cut(""),
     ])
     .await;
     let page = store.list("wal/", None).await.unwrap();
     assert_eq!((page.objects.len(), page.next.as_deref()), (0, Some("t1")));
     assert_says(store.list("wal/", page.next).await.unwrap_err(), &["cut short"]);
     assert_says(&service.requests.lock()[1].0, &["continuation-token=t1"]);
+    assert!(store.list("wal/", None).await.unwrap_err().is_transient());
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use wadi_groups::Queue;
 
 use super::{LEASE_MS, Sim, for_each_seed};
 use crate::queues::queue;
-use crate::support::{header, read, sleep_ms, text};
+use crate::support::{Services, header, read, sleep_ms, text};
 
 const MAX_DELIVERIES: u8 = 4;
 
@@ -33,7 +33,8 @@ async fn worker(sim: Arc<Sim>, queue: Queue, history: Arc<Mutex<History>>) {
         let receive = Receive { max_records: Some(sim.pick(1..12) as usize), wait_ms: 1_000, ..Receive::default() };
         let receive = Receive { max_bytes: sim.mishap(5).then_some(500), ..receive };
         let asked = queue.clone();
-        let Ok(mut records) = sim.call(|groups| async move { groups.receive(&asked, &receive).await }).await else {
+        let Ok(mut records) = sim.call(|groups| async move { groups.queues().receive(&asked, &receive).await }).await
+        else {
             sleep_ms(50).await;
             continue;
         };
@@ -57,7 +58,10 @@ async fn worker(sim: Arc<Sim>, queue: Queue, history: Arc<Mutex<History>>) {
                 .maybe_accepted
                 .extend(settle.accept.iter().map(|receipt| (receipt.clone(), places[receipt])));
             let (asked, sent) = (queue.clone(), settle.clone());
-            let Ok(settled) = sim.call(|groups| async move { groups.settle(&asked, &sent).await }).await else { break };
+            let Ok(settled) = sim.call(|groups| async move { groups.queues().settle(&asked, &sent).await }).await
+            else {
+                break;
+            };
             let mut history = history.lock();
             for receipt in settle.accept.iter().filter(|receipt| !settled.finished.contains(receipt)) {
                 history.maybe_accepted.remove(receipt);
@@ -75,7 +79,7 @@ fn every_record_is_accepted_or_dead_lettered() {
         let history = Arc::new(Mutex::new(History::default()));
         let worker = || worker(sim.clone(), queue.clone(), history.clone());
         let is_drained = async || {
-            let partitions = sim.observer.describe_queue(&queue).await.unwrap().partitions;
+            let partitions = sim.observer.queues().describe(&queue).await.unwrap().partitions;
             partitions.iter().all(|partition| partition.offset == partition.end_offset)
         };
         sim.calm(sim.storm(worker).await, worker, is_drained).await;

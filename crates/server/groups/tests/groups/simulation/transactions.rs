@@ -10,7 +10,7 @@ use wadi_api::transaction::Transaction;
 use wadi_api::{Code, Error, NewRecord, Result, Written};
 
 use super::{LEASE_MS, Sim, for_each_seed};
-use crate::support::{create, delivered, read, sleep_ms, text};
+use crate::support::{Services, create, delivered, read, sleep_ms, text};
 use crate::transactions::{commit, id};
 
 /// For each transaction whose outcome its client learnt, whether it committed.
@@ -20,7 +20,8 @@ async fn copy(sim: &Arc<Sim>, outcomes: &Outcomes, inputs: &[String], cursor: &s
     let name = sim.unique();
     let to = |topic| Append::records(topic, inputs.iter().map(|input| NewRecord::new(format!("{input} {name}"))));
     let (staged, stage_id) = (to("a"), name.clone());
-    let upload = sim.call(|groups| async move { groups.stage(id(&stage_id), &staged).await }).await?.upload;
+    let upload =
+        sim.call(|groups| async move { groups.transactions().stage(id(&stage_id), &staged).await }).await?.upload;
     sim.work().await;
     let offsets = Commit { cursor: Some(cursor.into()), ..Commit::default() };
     let transaction = Transaction { uploads: vec![upload], append: Some(to("b")), commit: Some(("g".into(), offsets)) };

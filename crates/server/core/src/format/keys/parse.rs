@@ -1,66 +1,8 @@
-//! Keys of maintenance's items and objects, and the way back from any key to what it belongs to.
+//! The way back from a key to what it belongs to.
 
-use wadi_core::format::keys::{STATE_PREFIX, number_in, sortable};
-use wadi_core::format::{JournalId, TopicId};
-use wadi_core::store::Key;
-
-use super::SegmentId;
-
-pub const MAINTAIN: &str = "maintain";
-pub const SEGMENT_PREFIX: &str = "segments/";
-/// The ledger's attribute that every write replaces with a random number.
-pub const REVISION: &str = "revision";
-/// The index item's attribute that holds a [`super::Sent`].
-pub const SENT: &str = "s";
-const LEDGER: &str = "ledger#";
-
-pub fn status() -> Key {
-    Key::new(MAINTAIN, "status")
-}
-
-pub fn sweeps() -> Key {
-    Key::new(MAINTAIN, "sweeps")
-}
-
-pub fn ledger(journal: JournalId) -> Key {
-    Key::new(MAINTAIN, format!("{LEDGER}{journal}"))
-}
-
-pub fn manifests(journal: JournalId) -> String {
-    format!("{MAINTAIN}-manifest#{journal}")
-}
-
-pub fn manifest(journal: JournalId, segment: SegmentId) -> Key {
-    Key::new(manifests(journal), segment_name(segment))
-}
-
-pub fn reviews(journal: JournalId) -> String {
-    format!("{MAINTAIN}-review#{journal}")
-}
-
-pub fn review(journal: JournalId, due_ms: i64, random: u64) -> Key {
-    Key::new(reviews(journal), sortable(due_ms.max(0) as u64) + &sortable(random))
-}
-
-pub fn compactions(journal: JournalId) -> String {
-    format!("{MAINTAIN}-compaction#{journal}")
-}
-
-pub fn compaction(journal: JournalId, partition: u32) -> Key {
-    Key::new(compactions(journal), sortable(partition.into()))
-}
-
-pub fn segments(journal: JournalId) -> String {
-    format!("{SEGMENT_PREFIX}{journal}/")
-}
-
-pub fn segment(journal: JournalId, segment: SegmentId) -> String {
-    segments(journal) + &segment_name(segment)
-}
-
-fn segment_name(segment: SegmentId) -> String {
-    format!("{}-{}", segment.time_ms, sortable(segment.random))
-}
+use super::{LEDGER, MAINTAIN, SEGMENT_PREFIX, STATE_PREFIX, number_in, segment};
+use crate::format::{JournalId, SegmentId, TopicId};
+use crate::store::Key;
 
 fn parse_journal(text: &str) -> Option<JournalId> {
     let (topic, index) = text.split_once('.')?;

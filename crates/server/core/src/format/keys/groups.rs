@@ -1,23 +1,19 @@
-//! The table items of groups, transactions and queues. A name holds no `#`, so no name can reach another's items.
-//! Every partition key starts with `group`, which is how the function's IAM role is kept to them.
-//!
-//! | Partition key | Sort key | Holds | Until |
-//! |---|---|---|---|
-//! | `groups`, `group-queues` | name | nothing: it lists the name | it is deleted |
-//! | `group#NAME` | `-` | the roster: members, owners and resting offsets | the group is deleted |
-//! | `group-members#NAME` | member id, page | a lease, and up to 128 offsets | the member goes |
-//! | `group-classic#NAME` | `-` | a classic group's members and document | it is deleted or taken over |
-//! | `group-heard#NAME` | member id | a classic member's last heartbeat | it expires |
-//! | `group-queue#NAME` | `-` | a queue's id and settings | it is deleted |
-//! | `group-locks#QUEUE` | topic id, partition | the records delivered and unfinished | the queue is deleted |
-//! | `group-secret` | `uploads` | the key that signs staged uploads | always |
+//! The keys of groups, transactions and queues. Each starts with `group`, which keeps the function's role to them.
 
-use wadi_core::format::TopicId;
-use wadi_core::store::{Key, Query};
+use super::ONLY;
+use crate::format::TopicId;
+use crate::store::{Key, Query};
 
 pub const GROUPS: &str = "groups";
 pub const QUEUES: &str = "group-queues";
-const ONLY: &str = "-";
+
+pub fn group_name(group: &str) -> Key {
+    Key::new(GROUPS, group)
+}
+
+pub fn queue_name(name: &str) -> Key {
+    Key::new(QUEUES, name)
+}
 
 pub fn roster(group: &str) -> Key {
     Key::new(format!("group#{group}"), ONLY)
@@ -59,6 +55,6 @@ pub fn all_locks(queue: u64) -> Query {
     Query::all(format!("group-locks#{queue:016x}"))
 }
 
-pub fn secret() -> Key {
+pub fn upload_secret() -> Key {
     Key::new("group-secret", "uploads")
 }

@@ -1,7 +1,11 @@
-//! The log's table items and objects. Numbers in sort keys are 16 hex digits, so that they sort as numbers.
+//! Every table item and object that Wadi stores. Numbers in sort keys are 16 hex digits, so that they sort as numbers.
+//!
+//! A name holds no `#`, so no name can reach another's items. `template.yaml` limits each function's writes by
+//! partition key, and a test holds it and this table to each other.
 //!
 //! | Partition key | Sort key | Holds | Until |
 //! |---|---|---|---|
+//! | `keys` | name | an API key's hash and grants | it is revoked |
 //! | `topics` | name | a topic's id and settings | it is deleted |
 //! | `graves` | topic id | the same, of a deleted topic | its data is gone |
 //! | `catalog` | `copartitions` | a revision that orders changes to co-partitioned sets | always |
@@ -13,15 +17,43 @@
 //! | `time#TOPIC#PARTITION` | timestamp, last offset | the same run, by time | they are deleted |
 //! | `producer#ID` | `-` | a named producer's epoch | always |
 //! | `receipt#HASH` | `-` | what an idempotency key or a transaction wrote | it expires |
+//! | `maintain` | `bucket` | the format level, the grace period, and the id that pairs the table with its bucket | always |
+//! | `maintain` | `status` | when the last pass finished | always |
+//! | `maintain` | `sweeps` | where the sweeps stand | always |
+//! | `maintain` | `ledger#JOURNAL` | how far a journal's maintenance has come | its topic's data is gone |
+//! | `maintain-manifest#JOURNAL` | segment | the runs that a segment was published with | the segment is deleted |
+//! | `maintain-review#JOURNAL` | time, random | segments that may hold deleted bytes | they are looked at |
+//! | `maintain-compaction#JOURNAL` | partition | how far a partition is compacted | its topic's data is gone |
+//! | `groups` | name | nothing: it lists a group | it is deleted |
+//! | `group-queues` | name | nothing: it lists a queue | it is deleted |
+//! | `group#NAME` | `-` | the roster: members, owners and resting offsets | the group is deleted |
+//! | `group-members#NAME` | member id, page | a lease, and up to 128 offsets | the member goes |
+//! | `group-classic#NAME` | `-` | a classic group's members and document | it is deleted or taken over |
+//! | `group-heard#NAME` | member id | a classic member's last heartbeat | it expires |
+//! | `group-queue#NAME` | `-` | a queue's id and settings | it is deleted |
+//! | `group-locks#QUEUE` | topic id, partition | the records delivered and unfinished | the queue is deleted |
+//! | `group-secret` | `uploads` | the key that signs staged uploads | always |
+//! | `bridge#STREAM` | topic id | each partition's next offset, and a lease | its topic is gone, or no bridge has run for 15 days |
 //!
 //! | Object | Holds | Until |
 //! |---|---|---|
 //! | `wal/RANDOM-TIME`, `express/RANDOM-TIME` | a WAL object | every journal in its header has released it |
 //! | `state/JOURNAL/SLOT` | a checkpoint's state, if too big for its item | the checkpoint is trimmed |
+//! | `segments/JOURNAL/TIME-RANDOM` | a segment | no index item has named it for a grace period |
+//! | `table/ID` | nothing: it names the bucket's table | always |
+
+mod groups;
+mod maintenance;
+mod parse;
+
+pub use groups::*;
+pub use maintenance::*;
+pub use parse::*;
 
 use super::{JournalId, ReceiptId, TopicId};
-use crate::store::Key;
+use crate::store::{Key, Query};
 
+pub const API_KEYS: &str = "keys";
 pub const TOPICS: &str = "topics";
 pub const GRAVES: &str = "graves";
 pub const STATE_PREFIX: &str = "state/";
@@ -38,6 +70,10 @@ pub fn sortable(number: u64) -> String {
 /// The number that a sort key starts with.
 pub fn number_in(key: &Key) -> Option<u64> {
     u64::from_str_radix(key.sk.get(..16)?, 16).ok()
+}
+
+pub fn api_key(name: &str) -> Key {
+    Key::new(API_KEYS, name)
 }
 
 pub fn topic(name: &str) -> Key {
@@ -68,8 +104,12 @@ pub fn checkpoint(journal: JournalId, next_slot: u64) -> Key {
     Key::new(format!("checkpoint#{journal}"), sortable(next_slot))
 }
 
+pub fn state_objects(journal: JournalId) -> String {
+    format!("{STATE_PREFIX}{journal}/")
+}
+
 pub fn state_object(journal: JournalId, next_slot: u64) -> String {
-    format!("{STATE_PREFIX}{journal}/{}", sortable(next_slot))
+    state_objects(journal) + &sortable(next_slot)
 }
 
 pub fn index(topic: TopicId, partition: u32, last_offset: u64) -> Key {
@@ -88,4 +128,12 @@ pub fn producer(id: u64) -> Key {
 
 pub fn receipt(id: ReceiptId) -> Key {
     Key::new(format!("receipt#{}", hex::encode(id.0)), ONLY)
+}
+
+pub fn bridge_cursor(stream: &str, topic: TopicId) -> Key {
+    Key::new(bridge_cursors(stream).pk, topic.to_string())
+}
+
+pub fn bridge_cursors(stream: &str) -> Query {
+    Query::all(format!("bridge#{stream}"))
 }
