@@ -26,7 +26,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Verdict {
+enum Status {
     Ok,
     Warn,
     Fail,
@@ -35,7 +35,7 @@ enum Verdict {
 #[derive(serde::Serialize)]
 struct Finding {
     check: String,
-    status: Verdict,
+    status: Status,
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     fix: Option<&'static str>,
@@ -48,7 +48,7 @@ struct Report {
 }
 
 impl Report {
-    fn add(&mut self, check: &str, status: Verdict, detail: String, fix: Option<&'static str>) {
+    fn add(&mut self, check: &str, status: Status, detail: String, fix: Option<&'static str>) {
         if !self.json {
             let word = ["ok", "warn", "FAIL"][status as usize];
             let fix = fix.map(|fix| format!("\n{:18}Fix: {fix}.", "")).unwrap_or_default();
@@ -59,7 +59,7 @@ impl Report {
     }
 
     fn pass(&mut self, check: &str, detail: String) {
-        self.add(check, Verdict::Ok, detail, None);
+        self.add(check, Status::Ok, detail, None);
     }
 
     fn fail(&mut self, check: &str, error: &Error) {
@@ -84,13 +84,13 @@ impl Report {
             }
             _ => "read the function's log in CloudWatch, or the output of `wadi dev`",
         };
-        self.add(check, Verdict::Fail, error.detail.clone(), Some(fix));
+        self.add(check, Status::Fail, error.detail.clone(), Some(fix));
     }
 
     /// A caller who is known but may not administer has nothing to repair.
     fn fail_unless_forbidden(&mut self, check: &str, error: &Error) {
         match error.code {
-            Code::Forbidden => self.add(check, Verdict::Warn, format!("not checked: {error}"), None),
+            Code::Forbidden => self.add(check, Status::Warn, format!("not checked: {error}"), None),
             _ => self.fail(check, error),
         }
     }
@@ -102,10 +102,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         Ok(client) => examine(&client.retrying_for(Duration::from_secs(2)), &args, &mut report).await,
         Err(error) => {
             let fix = "check --url or --stack, and for a stack your AWS credentials and AWS_REGION";
-            report.add("deployment", Verdict::Fail, format!("{error:#}"), Some(fix));
+            report.add("deployment", Status::Fail, format!("{error:#}"), Some(fix));
         }
     }
-    let failed = report.findings.iter().filter(|finding| finding.status == Verdict::Fail).count();
+    let failed = report.findings.iter().filter(|finding| finding.status == Status::Fail).count();
     if args.json {
         print_json(&serde_json::json!({ "healthy": failed == 0, "checks": report.findings }))?;
     }
@@ -151,9 +151,7 @@ async fn functions(client: &Client, report: &mut Report) {
                 let detail = format!("version {version}, answered in {} ms", sample.0);
                 match version == env!("CARGO_PKG_VERSION") {
                     true => report.pass(&name, detail),
-                    false => {
-                        report.add(&name, Verdict::Warn, detail, Some("upgrade the older of the stack and `wadi`"))
-                    }
+                    false => report.add(&name, Status::Warn, detail, Some("upgrade the older of the stack and `wadi`")),
                 }
             }
             Err(error) => report.fail(&name, &error),
@@ -163,7 +161,7 @@ async fn functions(client: &Client, report: &mut Report) {
         Some((_, error_ms)) if error_ms.saturating_abs() > CLOCK_ERROR_MS => {
             let side = if error_ms > 0 { "behind" } else { "ahead of" };
             let detail = format!("this machine is {} {side} the deployment", span(error_ms / 1000 * 1000));
-            report.add("clock", Verdict::Fail, detail, Some("turn on time synchronisation"));
+            report.add("clock", Status::Fail, detail, Some("turn on time synchronisation"));
         }
         Some((took_ms, error_ms)) => report.pass("clock", format!("within {} ms", took_ms + error_ms.abs() + 1)),
         None => {}
@@ -177,13 +175,11 @@ async fn maintenance(client: &Client, report: &mut Report) {
     };
     let Some(age_ms) = status.maintained_ms.map(|ms| status.now_ms.saturating_sub(ms).max(0)) else {
         let fix = "on a new deployment, wait a few minutes; otherwise check the maintain function's schedule and log";
-        return report.add("maintenance", Verdict::Warn, "has never run".into(), Some(fix));
+        return report.add("maintenance", Status::Warn, "has never run".into(), Some(fix));
     };
     let detail = format!("last ran {} ago", span(age_ms / 1000 * 1000));
     match age_ms > MAINTENANCE_GAP_MS {
-        true => {
-            report.add("maintenance", Verdict::Fail, detail, Some("check the maintain function's schedule and log"))
-        }
+        true => report.add("maintenance", Status::Fail, detail, Some("check the maintain function's schedule and log")),
         false => report.pass("maintenance", detail),
     }
 }

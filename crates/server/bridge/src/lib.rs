@@ -5,12 +5,12 @@
 //! stream, and a crash, a freeze, a rival or a write that lands late can only repeat records. The lease on a cursor
 //! merely saves that waste.
 
+mod backlog;
+mod buffer;
 mod cursor;
 mod event;
-mod lane;
+mod publisher;
 mod run;
-mod stint;
-mod survey;
 
 use std::sync::Arc;
 

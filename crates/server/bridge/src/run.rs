@@ -1,4 +1,4 @@
-//! One invocation: a stint for each topic that needs one, side by side.
+//! One invocation: a publisher for each topic that needs one, side by side.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,7 +11,7 @@ use wadi_core::topics::Topic;
 
 use crate::Bridge;
 use crate::cursor::Cursor;
-use crate::stint::{PUT_MS, Stint};
+use crate::publisher::{PUT_MS, TopicPublisher};
 
 /// After tailing ends, what is already in the log is published for this long.
 const WIND_DOWN_MS: i64 = 2_000;
@@ -33,18 +33,18 @@ pub enum Wake {
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    /// By topic, why its last stint failed. A later run goes on from its cursor.
+    /// By topic, why its last publisher failed. A later run goes on from its cursor.
     pub failures: BTreeMap<String, Error>,
 }
 
-/// What the stints of one run share.
-pub(crate) struct Shift {
-    /// No stint waits for new records after this.
+/// What the publishers of one run share.
+pub(crate) struct RunBudget {
+    /// No publisher waits for new records after this.
     pub until_ms: i64,
     busy: AtomicUsize,
 }
 
-impl Shift {
+impl RunBudget {
     pub fn stop_ms(&self) -> i64 {
         self.until_ms + WIND_DOWN_MS
     }
@@ -59,8 +59,8 @@ impl Bridge {
     ///
     /// Wake-ups queue behind a run, so while it lasts it looks for other topics by itself.
     pub async fn run(&self, wake: Wake, until_ms: i64) -> Result<Report> {
-        let (shift, mut report) = (Shift { until_ms, busy: AtomicUsize::new(0) }, Report::default());
-        let work = self.log.env().until(until_ms + OVERRUN_MS, self.work(wake, &shift, &mut report));
+        let (budget, mut report) = (RunBudget { until_ms, busy: AtomicUsize::new(0) }, Report::default());
+        let work = self.log.env().until(until_ms + OVERRUN_MS, self.work(wake, &budget, &mut report));
         work.await.unwrap_or_else(|| Err(Error::unavailable("the bridge's stores did not answer in time")))?;
         Ok(report)
     }
@@ -77,35 +77,35 @@ impl Bridge {
         }
     }
 
-    async fn work(&self, wake: Wake, shift: &Shift, report: &mut Report) -> Result<()> {
+    async fn work(&self, wake: Wake, budget: &RunBudget, report: &mut Report) -> Result<()> {
         let env = self.log.env();
         let (mut wanted, mut rest_ms) = match wake {
             Wake::Topics(topics) => (Vec::from_iter(topics), 0),
-            Wake::Schedule => self.survey(BTreeSet::new(), true).await.map(|survey| (survey.behind, survey.rest_ms))?,
+            Wake::Schedule => self.scan_backlog(BTreeSet::new(), true).await.map(|scan| (scan.behind, scan.rest_ms))?,
         };
-        let (mut stints, mut looks) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut publishers, mut looks) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut busy, mut failed_ms) = (BTreeSet::new(), BTreeMap::new());
         loop {
             for topic in wanted.drain(..) {
                 let rested = failed_ms.get(&topic).is_none_or(|since_ms| !env.within(*since_ms, REST_MS));
                 if rested && busy.insert(topic.clone()) {
-                    stints.push(async move { (self.attend(&topic, shift).await, topic) });
+                    publishers.push(async move { (self.publish_topic(&topic, budget).await, topic) });
                 }
             }
-            shift.busy.store(busy.len(), Ordering::Relaxed);
+            budget.busy.store(busy.len(), Ordering::Relaxed);
             if busy.is_empty() {
                 return Ok(());
             }
-            if looks.is_empty() && env.now_ms() < shift.until_ms {
+            if looks.is_empty() && env.now_ms() < budget.until_ms {
                 let (busy, pause_ms) = (busy.clone(), rest_ms.max(self.options.look_ms));
                 looks.push(async move {
                     env.sleep_ms(pause_ms).await;
-                    self.survey(busy, false).await
+                    self.scan_backlog(busy, false).await
                 });
             }
             tokio::select! {
                 biased;
-                Some((outcome, topic)) = stints.next() => {
+                Some((outcome, topic)) = publishers.next() => {
                     busy.remove(&topic);
                     report.failures.remove(&topic);
                     if let Some(error) = outcome.err().filter(|error| error.code != Code::UnknownTopic) {
@@ -114,8 +114,8 @@ impl Bridge {
                         report.failures.insert(topic, error);
                     }
                 }
-                Some(survey) = looks.next() => match survey {
-                    Ok(survey) => (wanted, rest_ms) = (survey.behind, survey.rest_ms),
+                Some(scan) = looks.next() => match scan {
+                    Ok(scan) => (wanted, rest_ms) = (scan.behind, scan.rest_ms),
                     Err(error) => tracing::warn!(%error, "cannot look for other topics"),
                 },
             }
@@ -123,9 +123,9 @@ impl Bridge {
     }
 
     /// A bridge that finds the lease taken leaves its wake-up to the holder, who therefore looks again after letting go.
-    async fn attend(&self, name: &str, shift: &Shift) -> Result<()> {
+    async fn publish_topic(&self, name: &str, budget: &RunBudget) -> Result<()> {
         let env = self.log.env();
-        while env.now_ms() < shift.stop_ms() {
+        while env.now_ms() < budget.stop_ms() {
             let topic = self.log.reload_topic(name).await?;
             if !topic.config.fanout {
                 break;
@@ -134,7 +134,7 @@ impl Bridge {
             if cursor.is_leased(env) || !self.is_behind(&topic, &cursor).await? || !cursor.lease(env).await? {
                 break;
             }
-            let published = Stint::new(self, shift, topic, &mut cursor).publish().await;
+            let published = TopicPublisher::new(self, budget, topic, &mut cursor).publish().await;
             let released = cursor.release(env).await;
             published.and(released)?;
         }

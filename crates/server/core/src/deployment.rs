@@ -142,7 +142,7 @@ impl Log {
 
     async fn has_had_topics(&self) -> Result<bool> {
         let first = |pk| self.env().query_items(Query::all(pk).limit(1));
-        Ok(!first(keys::TOPICS).await?.is_empty() || !first(keys::GRAVES).await?.is_empty())
+        Ok(!first(keys::TOPICS).await?.is_empty() || !first(keys::DELETED_TOPICS).await?.is_empty())
     }
 
     /// Call it before each pass of maintenance, which deletes whatever its table does not name.

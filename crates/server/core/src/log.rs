@@ -13,7 +13,7 @@ use crate::env::Env;
 use crate::fetch::RangeCache;
 use crate::format::JournalId;
 use crate::journal::Journal;
-use crate::produce::Gatherer;
+use crate::produce::UploadBatcher;
 use crate::topics::Topic;
 
 const CACHED_TOPICS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -60,7 +60,7 @@ pub(crate) struct Shared {
     journals: Mutex<LruCache<JournalId, Arc<Journal>>>,
     pub topics: Mutex<LruCache<String, Arc<Topic>>>,
     pub ranges: RangeCache,
-    pub gatherer: Gatherer,
+    pub batcher: UploadBatcher,
     /// With the time from before it was read.
     pub deployment: Mutex<Option<(i64, Deployment)>>,
 }
@@ -73,7 +73,7 @@ impl Log {
             journals: Mutex::new(LruCache::new(CACHED_TOPICS)),
             topics: Mutex::new(LruCache::new(CACHED_TOPICS)),
             ranges: RangeCache::new(options.cache_bytes),
-            gatherer: Gatherer::default(),
+            batcher: UploadBatcher::default(),
             deployment: Mutex::default(),
         }))
     }

@@ -8,13 +8,13 @@ use wadi_core::store::{Action, StoreError};
 const TRIES: u32 = 40;
 
 /// The attempts of one operation.
-pub struct Tries<'a> {
+pub struct CasRetry<'a> {
     env: &'a Env,
     backoff: Backoff,
     left: u32,
 }
 
-impl<'a> Tries<'a> {
+impl<'a> CasRetry<'a> {
     pub fn new(env: &'a Env) -> Self {
         Self { env, backoff: Backoff::new(10, 400), left: TRIES }
     }

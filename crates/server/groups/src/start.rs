@@ -18,7 +18,7 @@ pub fn if_exists<T>(found: Result<T>) -> Result<Option<T>> {
     }
 }
 
-pub fn at(topic: &str, partition: u32, position: Position) -> PartitionRequest {
+pub fn partition_request(topic: &str, partition: u32, position: Position) -> PartitionRequest {
     PartitionRequest { topic: topic.into(), partition, position }
 }
 
@@ -48,7 +48,8 @@ pub async fn resolve(log: &Log, topic: &Topic, start: Start) -> Result<Vec<(Part
         Start::Latest => Position::Latest,
         Start::Earliest | Start::Offset(_) => Position::Earliest,
     };
-    let partitions = (0..topic.config.partitions).map(|partition| at(&topic.name, partition, position)).collect();
+    let partitions =
+        (0..topic.config.partitions).map(|partition| partition_request(&topic.name, partition, position)).collect();
     let replies = fetch_from(log, topic, &FetchRequest { max_records: 0, ..FetchRequest::new(partitions) }).await?;
     let resolved = replies.into_iter().map(|reply| {
         let fetched = reply.result?;

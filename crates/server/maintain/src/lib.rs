@@ -1,8 +1,8 @@
 //! Merging, retention, compaction, clean-up and checking.
 //!
 //! A [`Maintainer`] makes one pass at a time. Passes may overlap, freeze for hours or die at any point: each change
-//! to a journal's index is a transaction that also replaces the journal's ledger item, on condition that nobody else
-//! has. Whatever is done outside such a transaction is safe to do at any later time.
+//! to a journal's index is a transaction that also replaces the journal's progress item, on condition that nobody
+//! else has. Whatever is done outside such a transaction is safe to do at any later time.
 
 mod check;
 pub mod format;

@@ -15,8 +15,8 @@ use wadi_core::store::{Consistency, Item, Query};
 use wadi_core::topics::Topic;
 use wadi_core::{Log, concurrently};
 
-use crate::format::{Ledger, Sweeps};
-use crate::journal::Job;
+use crate::format::{Progress, Sweeps};
+use crate::journal::JournalJob;
 use crate::settings::Periods;
 use crate::stores::PARALLEL_CALLS;
 use crate::{Report, Settings};
@@ -38,7 +38,7 @@ pub(crate) struct Pass<'a> {
     pub settings: Settings,
     pub periods: Periods,
     /// As last read or written.
-    pub ledgers: Mutex<BTreeMap<JournalId, Ledger>>,
+    pub progress_by_journal: Mutex<BTreeMap<JournalId, Progress>>,
     report: Mutex<Report>,
     memory: Semaphore,
 }
@@ -57,7 +57,7 @@ impl Maintainer {
             env: self.log.env(),
             settings: self.settings,
             periods: Periods { grace_ms: self.log.options().grace_ms },
-            ledgers: Mutex::default(),
+            progress_by_journal: Mutex::default(),
             report: Mutex::default(),
             memory: Semaphore::new(MEMORY_MIB as usize),
         };
@@ -69,21 +69,23 @@ impl Maintainer {
 
 impl Pass<'_> {
     async fn run(&self, deadline_ms: i64) -> Result<()> {
-        let (mut topics, graves, sweeps) =
-            futures::try_join!(self.log.list_catalog(), self.log.list_graves(), self.load_ledgers())?;
-        let known: BTreeSet<JournalId> = topics.iter().chain(&graves).flat_map(Topic::journal_ids).collect();
-        let doomed: Vec<Topic> = topics.extract_if(.., |topic| topic.deleted_ms.is_some()).collect();
+        let (mut topics, deleted_topics, sweeps) =
+            futures::try_join!(self.log.list_catalog(), self.log.list_deleted_topics(), self.load_progress())?;
+        let known: BTreeSet<JournalId> = topics.iter().chain(&deleted_topics).flat_map(Topic::journal_ids).collect();
+        let being_deleted: Vec<Topic> = topics.extract_if(.., |topic| topic.deleted_ms.is_some()).collect();
 
         let journals_ms = self.share(deadline_ms, 70);
         self.attempt("journals", journals_ms, self.maintain_all(&topics, journals_ms)).await;
         let purge_ms = self.share(deadline_ms, 40);
-        let finishing: Vec<_> =
-            doomed.iter().map(|topic| self.attempt(&topic.name, purge_ms, self.log.finish_deletion(topic))).collect();
+        let finishing: Vec<_> = being_deleted
+            .iter()
+            .map(|topic| self.attempt(&topic.name, purge_ms, self.log.finish_deletion(topic)))
+            .collect();
         let purging: Vec<_> =
-            graves.iter().map(|topic| self.attempt(&topic.name, purge_ms, self.purge(topic))).collect();
+            deleted_topics.iter().map(|topic| self.attempt(&topic.name, purge_ms, self.purge(topic))).collect();
         futures::join!(concurrently(PARALLEL_JOURNALS, finishing), concurrently(PARALLEL_JOURNALS, purging));
-        self.attempt("ledgers", purge_ms, self.drop_stray_ledgers(&known)).await;
-        self.sweep(sweeps, !graves.is_empty(), self.share(deadline_ms, 90)).await;
+        self.attempt("progress items", purge_ms, self.drop_stray_progress(&known)).await;
+        self.sweep(sweeps, !deleted_topics.is_empty(), self.share(deadline_ms, 90)).await;
 
         let (lag_ms, failures) = self.count(|report| (report.merge_lag_ms, report.failures.len()));
         self.env.metrics.record(Metric::MergeLagMs, lag_ms as f64);
@@ -91,17 +93,17 @@ impl Pass<'_> {
         Ok(self.env.put_item(&keys::maintenance_status(), status).await?)
     }
 
-    /// One query gives every ledger, which keeps idle topics cheap.
-    async fn load_ledgers(&self) -> Result<Sweeps> {
+    /// One query gives every progress item, which keeps idle topics cheap.
+    async fn load_progress(&self) -> Result<Sweeps> {
         let mut sweeps = Sweeps::default();
         for (key, item) in self.env.query_items(Query::all(keys::MAINTAIN)).await? {
             if key == keys::sweeps() {
                 sweeps = Sweeps::from_item(&key, &item).unwrap_or_default();
-            } else if let Some((journal, Kind::Ledger)) = keys::classify(&key)
+            } else if let Some((journal, Kind::Progress)) = keys::classify(&key)
                 // One that does not open is reported by its journal's job.
-                && let Ok(ledger) = Ledger::from_item(&key, &item)
+                && let Ok(progress) = Progress::from_item(&key, &item)
             {
-                self.ledgers.lock().insert(journal, ledger);
+                self.progress_by_journal.lock().insert(journal, progress);
             }
         }
         Ok(sweeps)
@@ -123,7 +125,7 @@ impl Pass<'_> {
                 jobs.push(Box::pin(self.attempt(
                     &topic.name,
                     deadline_ms,
-                    Job::maintain(self, topic, *id, deadline_ms),
+                    JournalJob::maintain(self, topic, *id, deadline_ms),
                 )));
             }
         }
@@ -139,11 +141,11 @@ impl Pass<'_> {
             Ok(None) => return true,
             Err(_) => None,
         };
-        head.is_some_and(|head| match self.ledgers.lock().get(&journal) {
+        head.is_some_and(|head| match self.progress_by_journal.lock().get(&journal) {
             None => head.next == 0,
-            Some(ledger) => {
-                (head.next, topic.version) == (ledger.merged, ledger.version)
-                    && !ledger.has_work(self.env.now_ms(), self.periods.grace_ms)
+            Some(progress) => {
+                (head.next, topic.version) == (progress.merged, progress.version)
+                    && !progress.has_work(self.env.now_ms(), self.periods.grace_ms)
             }
         })
     }
@@ -151,22 +153,23 @@ impl Pass<'_> {
     async fn purge(&self, topic: &Topic) -> Result<()> {
         let mut is_gone = true;
         for journal in topic.journal_ids() {
-            is_gone &= Job::purge(self, topic, journal).await?;
+            is_gone &= JournalJob::purge(self, topic, journal).await?;
         }
         if is_gone {
-            self.env.delete_item(&keys::grave(topic.id)).await?;
+            self.env.delete_item(&keys::deleted_topic(topic.id)).await?;
             self.count(|report| report.topics_purged += 1);
         }
         Ok(())
     }
 
-    /// A stalled maintainer can create a ledger after its topic is purged.
-    async fn drop_stray_ledgers(&self, known: &BTreeSet<JournalId>) -> Result<()> {
-        let strays: Vec<JournalId> = self.ledgers.lock().keys().filter(|id| !known.contains(id)).copied().collect();
+    /// A stalled maintainer can create a progress item after its topic is purged.
+    async fn drop_stray_progress(&self, known: &BTreeSet<JournalId>) -> Result<()> {
+        let strays: Vec<JournalId> =
+            self.progress_by_journal.lock().keys().filter(|id| !known.contains(id)).copied().collect();
         for journal in strays {
             if self.env.get_item(&keys::head(journal)).await?.is_none() {
-                self.env.delete_item(&keys::ledger(journal)).await?;
-                self.ledgers.lock().remove(&journal);
+                self.env.delete_item(&keys::progress(journal)).await?;
+                self.progress_by_journal.lock().remove(&journal);
             }
         }
         Ok(())

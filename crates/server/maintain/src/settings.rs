@@ -59,7 +59,7 @@ impl Periods {
         self.graces(3)
     }
 
-    /// The time between searches for debris, given how many objects and items the last one walked.
+    /// The time between searches for orphans, given how many objects and items the last one walked.
     pub fn sweep_ms(self, walked: u64) -> i64 {
         self.graces(12 * (walked / 2000).clamp(1, 12) as i64)
     }

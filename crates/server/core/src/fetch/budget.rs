@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
-use crate::journal::{Extent, Place};
+use crate::journal::{Extent, Location};
 
 /// Bounds the time that a fetch of many tiny unmerged batches takes.
 const OBJECTS_MAX: usize = 512;
@@ -23,7 +23,7 @@ pub(super) fn share(lists: &[(u64, Vec<Extent>)], mut bytes_left: usize, mut rec
         if !is_first && (bytes > bytes_left || records_left == 0) {
             continue;
         }
-        if let Place::Wal { id, .. } = extent.place {
+        if let Location::Wal { id, .. } = extent.location {
             if objects.len() == OBJECTS_MAX && !objects.contains(&id) {
                 continue;
             }

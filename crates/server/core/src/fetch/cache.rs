@@ -13,10 +13,10 @@ const OVERHEAD_BYTES: usize = 256;
 
 pub(crate) struct RangeCache {
     bytes_max: usize,
-    held: Mutex<Held>,
+    held: Mutex<CachedRanges>,
 }
 
-struct Held {
+struct CachedRanges {
     objects: LruCache<Arc<str>, Vec<Span>>,
     bytes: usize,
 }
@@ -38,7 +38,7 @@ impl Span {
     }
 }
 
-impl Held {
+impl CachedRanges {
     fn add(&mut self, key: &Arc<str>, span: Span, bytes_max: usize) {
         self.bytes += span.weight();
         self.objects.get_or_insert_mut(key.clone(), Vec::new).push(span);
@@ -57,7 +57,7 @@ impl Held {
 
 impl RangeCache {
     pub fn new(bytes_max: usize) -> Self {
-        Self { bytes_max, held: Mutex::new(Held { objects: LruCache::unbounded(), bytes: 0 }) }
+        Self { bytes_max, held: Mutex::new(CachedRanges { objects: LruCache::unbounded(), bytes: 0 }) }
     }
 
     pub fn insert(&self, key: Arc<str>, object: Bytes) {

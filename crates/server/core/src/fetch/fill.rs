@@ -4,8 +4,8 @@ use wadi_api::batch::Batch;
 use wadi_api::fetch::FetchRequest;
 use wadi_api::{Error, Result, limits};
 
-use super::cursor::{Cursor, Reading};
 use super::locate::{LOOKS, not_found};
+use super::position::{FetchPosition, PartitionFetch};
 use super::{PARALLEL_LOOKUPS, ReadError, budget};
 use crate::env::Metric;
 use crate::journal::{Extent, Target};
@@ -16,12 +16,12 @@ const LOOKUPS_MAX: usize = 64;
 
 impl Log {
     /// Reads until some partition has records, or none has any left. Says whether any has.
-    pub(super) async fn fill(&self, readings: &mut [Reading<'_>], request: &FetchRequest) -> bool {
+    pub(super) async fn fill(&self, fetches: &mut [PartitionFetch<'_>], request: &FetchRequest) -> bool {
         let mut looks = 0;
         loop {
             // A random first partition, so that large batches in one cannot starve the others.
-            let mut behind: Vec<&mut Reading> =
-                readings.iter_mut().filter_map(|reading| reading.has_data().then_some(reading)).collect();
+            let mut behind: Vec<&mut PartitionFetch> =
+                fetches.iter_mut().filter_map(|fetch| fetch.has_data().then_some(fetch)).collect();
             if behind.is_empty() {
                 return false;
             }
@@ -30,17 +30,17 @@ impl Log {
             let moved = self.read_some(&mut behind, request).await;
             if behind
                 .iter()
-                .any(|reading| reading.cursor.as_ref().is_ok_and(|cursor| !cursor.fetched.batches.is_empty()))
+                .any(|fetch| fetch.position.as_ref().is_ok_and(|position| !position.fetched.batches.is_empty()))
                 && moved.is_empty()
             {
                 return true;
             }
             looks += usize::from(!moved.is_empty());
             for (index, failure) in moved {
-                let Ok(cursor) = &behind[index].cursor else { continue };
-                let looked = if looks < LOOKS { self.look_again(&cursor.journal).await } else { Err(failure) };
+                let Ok(position) = &behind[index].position else { continue };
+                let looked = if looks < LOOKS { self.look_again(&position.journal).await } else { Err(failure) };
                 if let Err(error) = looked {
-                    behind[index].cursor = Err(error);
+                    behind[index].position = Err(error);
                 }
             }
         }
@@ -49,20 +49,20 @@ impl Log {
     /// Gives the partitions whose records were not where this instance believed, each with the error if that lasts.
     ///
     /// If there are any, no partition is given records.
-    async fn read_some(&self, behind: &mut [&mut Reading<'_>], request: &FetchRequest) -> Vec<(usize, Error)> {
+    async fn read_some(&self, behind: &mut [&mut PartitionFetch<'_>], request: &FetchRequest) -> Vec<(usize, Error)> {
         let bytes = request.max_bytes.min(limits::FETCH_BYTES);
         let mut lookups = 0;
         let located = behind
             .iter()
-            .flat_map(|reading| reading.cursor.iter().map(|cursor| (reading.asked.partition, cursor)))
-            .map(|(partition, cursor)| {
-                let offset = cursor.fetched.next_offset;
-                let recent = cursor.journal.find_recent(partition, Target::Offset(offset), bytes);
+            .flat_map(|fetch| fetch.position.iter().map(|position| (fetch.asked.partition, position)))
+            .map(|(partition, position)| {
+                let offset = position.fetched.next_offset;
+                let recent = position.journal.find_recent(partition, Target::Offset(offset), bytes);
                 lookups += usize::from(recent.is_none());
                 let has_turn = lookups <= LOOKUPS_MAX;
                 async move {
                     match recent {
-                        None if has_turn => self.locate(&cursor.journal, partition, offset, bytes).await,
+                        None if has_turn => self.locate(&position.journal, partition, offset, bytes).await,
                         recent => Ok(Some(recent.unwrap_or_default())),
                     }
                 }
@@ -70,16 +70,16 @@ impl Log {
         let located = concurrently(PARALLEL_LOOKUPS, located).await;
 
         let (mut lists, mut moved) = (Vec::new(), Vec::new());
-        for (index, (reading, extents)) in behind.iter_mut().zip(located).enumerate() {
-            let offset = reading.cursor.as_ref().map_or(0, |cursor| cursor.fetched.next_offset);
+        for (index, (fetch, extents)) in behind.iter_mut().zip(located).enumerate() {
+            let offset = fetch.position.as_ref().map_or(0, |position| position.fetched.next_offset);
             lists.push((offset, Vec::new()));
-            match (extents, &reading.cursor) {
+            match (extents, &fetch.position) {
                 (Ok(Some(extents)), _) => lists[index].1 = extents,
-                (Ok(None), Ok(cursor)) => {
-                    moved.push((index, not_found(&cursor.journal, reading.asked.partition, offset)))
+                (Ok(None), Ok(position)) => {
+                    moved.push((index, not_found(&position.journal, fetch.asked.partition, offset)))
                 }
                 (Ok(None), Err(_)) => {}
-                (Err(error), _) => reading.cursor = Err(error),
+                (Err(error), _) => fetch.position = Err(error),
             }
         }
         if !moved.is_empty() {
@@ -97,14 +97,14 @@ impl Log {
             }
         }
         if moved.is_empty() {
-            behind.iter_mut().zip(reads).for_each(|(reading, reads)| self.deliver(reading, reads));
+            behind.iter_mut().zip(reads).for_each(|(fetch, reads)| self.deliver(fetch, reads));
         }
         moved
     }
 
     /// A failure after some records only cuts the reply short. The next fetch starts there, and reports it.
-    fn deliver(&self, reading: &mut Reading, reads: Vec<(&Extent, Result<Vec<Batch>, ReadError>)>) {
-        let Ok(Cursor { fetched, .. }) = &mut reading.cursor else { return };
+    fn deliver(&self, fetch: &mut PartitionFetch, reads: Vec<(&Extent, Result<Vec<Batch>, ReadError>)>) {
+        let Ok(FetchPosition { fetched, .. }) = &mut fetch.position else { return };
         let metrics = &self.env().metrics;
         if let Some((first, Ok(_))) = reads.first() {
             metrics.record(Metric::AppendToFetchMs, (self.env().now_ms() - first.append_ms).max(0) as f64);
@@ -114,7 +114,9 @@ impl Log {
                 Ok(batches) => fetched
                     .batches
                     .extend(batches.into_iter().filter(|batch| batch.next_offset() > fetched.next_offset)),
-                Err(ReadError::Failed(error)) if fetched.batches.is_empty() => return reading.cursor = Err(error),
+                Err(ReadError::Failed(error)) if fetched.batches.is_empty() => {
+                    return fetch.position = Err(error);
+                }
                 Err(_) => break,
             }
             fetched.next_offset = extent.next_offset;

@@ -2,9 +2,9 @@
 
 mod budget;
 mod cache;
-mod cursor;
 mod fill;
 mod locate;
+mod position;
 mod read;
 
 use std::collections::BTreeMap;
@@ -13,12 +13,12 @@ use wadi_api::fetch::{FetchRequest, PartitionReply};
 use wadi_api::{Error, Result, limits};
 
 pub(crate) use cache::RangeCache;
-pub(crate) use cursor::out_of_range;
+pub(crate) use position::out_of_range;
 pub use read::ReadError;
 
 use crate::env::Metric;
 use crate::{Backoff, Log, concurrently};
-use cursor::{Reading, is_ready};
+use position::{PartitionFetch, is_ready};
 
 const PARALLEL_LOOKUPS: usize = 32;
 
@@ -31,44 +31,44 @@ impl Log {
         let env = self.env();
         let wait_until_ms = env.now_ms() + request.wait_ms.min(limits::WAIT_MS) as i64;
         self.in_time(async {
-            let mut readings = self.open_cursors(&request.partitions).await;
-            if !is_ready(&mut readings) && request.wait_ms > 0 {
-                env.until(wait_until_ms, self.wait_for_data(&mut readings)).await;
+            let mut fetches = self.start_fetches(&request.partitions).await;
+            if !is_ready(&mut fetches) && request.wait_ms > 0 {
+                env.until(wait_until_ms, self.wait_for_data(&mut fetches)).await;
             }
             let started_ms = env.now_ms();
-            if request.max_records > 0 && self.fill(&mut readings, request).await {
+            if request.max_records > 0 && self.fill(&mut fetches, request).await {
                 env.metrics.record(Metric::ReadMs, (env.now_ms() - started_ms) as f64);
             }
-            let reply = |Reading { asked, topic_id, cursor }| PartitionReply {
+            let reply = |PartitionFetch { asked, topic_id, position }| PartitionReply {
                 topic: asked.topic.clone(),
                 topic_id: topic_id.map(|id| id.to_string()),
                 partition: asked.partition,
-                result: cursor.map(|cursor| cursor.fetched),
+                result: position.map(|position| position.fetched),
             };
-            Ok(readings.into_iter().map(reply).collect())
+            Ok(fetches.into_iter().map(reply).collect())
         })
         .await
     }
 
     /// Wakes at once for this process's own writes, and polls less and less often for others'.
-    async fn wait_for_data(&self, readings: &mut [Reading<'_>]) {
-        let journals: BTreeMap<_, _> = readings
+    async fn wait_for_data(&self, fetches: &mut [PartitionFetch<'_>]) {
+        let journals: BTreeMap<_, _> = fetches
             .iter()
-            .flat_map(|reading| &reading.cursor)
-            .map(|cursor| (cursor.journal.id(), cursor.journal.clone()))
+            .flat_map(|fetch| &fetch.position)
+            .map(|position| (position.journal.id(), position.journal.clone()))
             .collect();
         let polling = async {
             let mut backoff = Backoff::new(30, 200);
             loop {
                 self.env().pause(&mut backoff).await;
                 // A failed look is a missed one: the next fetch reports whatever lasts.
-                concurrently(PARALLEL_LOOKUPS, journals.values().map(|journal| journal.glance())).await;
+                concurrently(PARALLEL_LOOKUPS, journals.values().map(|journal| journal.refresh_eventually())).await;
             }
         };
         let watching = async {
             loop {
                 let advances: Vec<_> = journals.values().map(|journal| Box::pin(journal.advanced())).collect();
-                if is_ready(readings) {
+                if is_ready(fetches) {
                     break;
                 }
                 futures::future::select_all(advances).await;

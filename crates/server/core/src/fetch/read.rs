@@ -11,7 +11,7 @@ use wadi_api::{Error, Result};
 use super::cache::{RangeCache, Span};
 use crate::env::Env;
 use crate::format::Class;
-use crate::journal::{Extent, Place};
+use crate::journal::{Extent, Location};
 use crate::store::ObjectError;
 use crate::{Log, concurrently};
 
@@ -38,7 +38,7 @@ impl From<ReadError> for Error {
 }
 
 /// One GET, and the extents that it serves, each with its index.
-struct Read {
+struct RangeRead {
     class: Class,
     key: Arc<str>,
     span: Span,
@@ -48,10 +48,10 @@ struct Read {
 impl Extent {
     /// `None` if it needs no GET.
     pub fn object_range(&self) -> Option<(Class, Arc<str>, Range<u64>)> {
-        let (class, key, position) = match &self.place {
-            Place::Wal { id, position } => (id.class, id.key().into(), *position),
-            Place::Segment { key, position, .. } => (Class::Standard, key.clone(), *position),
-            Place::Inline { .. } => return None,
+        let (class, key, position) = match &self.location {
+            Location::Wal { id, position } => (id.class, id.key().into(), *position),
+            Location::Segment { key, position, .. } => (Class::Standard, key.clone(), *position),
+            Location::Inline { .. } => return None,
         };
         (self.bytes > 0).then(|| (class, key, position..position.saturating_add(self.bytes.into())))
     }
@@ -61,10 +61,10 @@ impl Extent {
         if bytes.len() != self.bytes as usize {
             return Err("it is too short".into());
         }
-        let batches = match &self.place {
-            Place::Segment { crc, .. } if crc32c(&bytes) != *crc => return Err("a chunk fails its CRC".into()),
-            Place::Segment { .. } => Batch::parse_all(bytes).map_err(|error| error.detail)?,
-            Place::Wal { .. } | Place::Inline { .. } => {
+        let batches = match &self.location {
+            Location::Segment { crc, .. } if crc32c(&bytes) != *crc => return Err("a chunk fails its CRC".into()),
+            Location::Segment { .. } => Batch::parse_all(bytes).map_err(|error| error.detail)?,
+            Location::Wal { .. } | Location::Inline { .. } => {
                 let batch = Batch::parse(bytes).map_err(|error| error.detail)?.at_offset(self.first_offset);
                 if batch.next_offset() != self.next_offset {
                     return Err("a batch has another record count than its entry".into());
@@ -94,8 +94,8 @@ impl Log {
 async fn read(env: &Env, cache: Option<&RangeCache>, extents: &[Extent]) -> Vec<Result<Vec<Batch>, ReadError>> {
     let mut results: Vec<_> = extents
         .iter()
-        .map(|extent| match &extent.place {
-            Place::Inline { slot, batch } => extent
+        .map(|extent| match &extent.location {
+            Location::Inline { slot, batch } => extent
                 .parse(batch.clone())
                 .map_err(|why| ReadError::Failed(Error::damaged(format_args!("the entry in slot {slot}"), why))),
             _ => Ok(Vec::new()),
@@ -117,30 +117,30 @@ async fn read(env: &Env, cache: Option<&RangeCache>, extents: &[Extent]) -> Vec<
     results
 }
 
-fn plan(cache: Option<&RangeCache>, extents: &[Extent]) -> Vec<Read> {
+fn plan(cache: Option<&RangeCache>, extents: &[Extent]) -> Vec<RangeRead> {
     let mut objects: BTreeMap<_, Vec<(usize, Range<u64>)>> = BTreeMap::new();
     for (index, extent) in extents.iter().enumerate() {
         if let Some((class, key, range)) = extent.object_range() {
             objects.entry((class, key)).or_default().push((index, range));
         }
     }
-    let (mut cached, mut new): (Vec<Read>, Vec<Read>) = (Vec::new(), Vec::new());
+    let (mut cached, mut new): (Vec<RangeRead>, Vec<RangeRead>) = (Vec::new(), Vec::new());
     let mut wasted = 0;
     for ((class, key), mut ranges) in objects {
         ranges.sort_by_key(|(_, range)| range.start);
         for (index, range) in ranges {
             if let Some(span) = cache.and_then(|cache| cache.find(&key, &range)) {
-                cached.push(Read { class, key: key.clone(), span, extents: vec![(index, range)] });
+                cached.push(RangeRead { class, key: key.clone(), span, extents: vec![(index, range)] });
                 continue;
             }
-            let gap = |last: &Read| range.start.saturating_sub(last.span.range.end);
+            let gap = |last: &RangeRead| range.start.saturating_sub(last.span.range.end);
             match new.last_mut() {
                 Some(last) if last.key == key && gap(last) <= GAP_BYTES_MAX.min(WASTED_BYTES_MAX - wasted) => {
                     wasted += gap(last);
                     last.span.range.end = last.span.range.end.max(range.end);
                     last.extents.push((index, range));
                 }
-                _ => new.push(Read {
+                _ => new.push(RangeRead {
                     class,
                     key: key.clone(),
                     span: Span::new(range.clone()),
@@ -156,7 +156,7 @@ fn plan(cache: Option<&RangeCache>, extents: &[Extent]) -> Vec<Read> {
     new
 }
 
-async fn get(env: &Env, read: &Read) -> Result<Bytes, ReadError> {
+async fn get(env: &Env, read: &RangeRead) -> Result<Bytes, ReadError> {
     let download = || async {
         let store = read.class.store(env).map_err(ReadError::Failed)?;
         env.get_object(store, &read.key, Some(read.span.range.clone())).await.map_err(|error| match error {

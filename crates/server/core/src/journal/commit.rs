@@ -24,7 +24,7 @@ const PUT_ATTEMPTS: u32 = 3;
 
 /// What must hold for a ticket. The default suits commands other than appends.
 #[derive(Clone, Debug, Default)]
-pub struct Terms {
+pub struct TicketConditions {
     /// The version of the topic's settings that routed the records.
     pub version: Option<u64>,
     /// The time of the oldest WAL object that the entry names.
@@ -71,7 +71,7 @@ impl From<CommitError> for Error {
     }
 }
 
-impl Terms {
+impl TicketConditions {
     fn ticket(&self) -> (Update, Condition) {
         let mut update = Update::default().increase(NEXT, 1);
         let mut conditions = vec![Condition::Exists];
@@ -110,12 +110,12 @@ impl Journal {
     pub async fn commit(
         &self,
         commands: Vec<Command>,
-        terms: &Terms,
+        conditions: &TicketConditions,
         deadline_ms: i64,
     ) -> Result<Vec<Outcome>, CommitError> {
         let started_ms = self.env.now_ms();
         let in_doubt = AtomicBool::new(false);
-        let committed = self.env.until(deadline_ms, self.commit_until_placed(commands, terms, &in_doubt)).await;
+        let committed = self.env.until(deadline_ms, self.commit_until_placed(commands, conditions, &in_doubt)).await;
         match committed.unwrap_or_else(|| Err(out_of_time().into())) {
             Ok((slot, outcomes)) => {
                 self.env.metrics.record(Metric::CommitMs, (self.env.now_ms() - started_ms) as f64);
@@ -131,15 +131,15 @@ impl Journal {
     async fn commit_until_placed(
         &self,
         commands: Vec<Command>,
-        terms: &Terms,
+        conditions: &TicketConditions,
         in_doubt: &AtomicBool,
     ) -> Result<(u64, Vec<Outcome>), CommitError> {
         let entry = self.new_entry(commands);
         loop {
-            let slot = self.take_ticket(terms).await?;
+            let slot = self.take_ticket(conditions).await?;
             // Whatever settling fails to do here, `applied` does again below.
             let settling = self.settle(slot).map(|_| Ok(()));
-            futures::future::try_join(self.fill(slot, &entry, terms.item(&entry), in_doubt), settling).await?;
+            futures::future::try_join(self.fill(slot, &entry, conditions.item(&entry), in_doubt), settling).await?;
             if !self.is_void(slot) {
                 match self.applied(slot).await? {
                     Some(applied) if applied.writer == entry.writer => return Ok((slot, applied.outcomes)),
@@ -158,7 +158,7 @@ impl Journal {
 
     /// Seals a journal whose earlier slots cannot be read. Readers that are past the damage still see the entry.
     pub(crate) async fn seal_unread(&self) -> Result<()> {
-        let slot = self.take_ticket(&Terms { seal: true, ..Terms::default() }).await?;
+        let slot = self.take_ticket(&TicketConditions { seal: true, ..TicketConditions::default() }).await?;
         let entry = self.new_entry(vec![Command::Seal]);
         self.fill(slot, &entry, entry.to_item(), &AtomicBool::new(false)).await
     }
@@ -168,9 +168,9 @@ impl Journal {
     }
 
     /// A failure may leave a hole, but never an entry.
-    pub(crate) async fn take_ticket(&self, terms: &Terms) -> Result<u64, CommitError> {
+    pub(crate) async fn take_ticket(&self, conditions: &TicketConditions) -> Result<u64, CommitError> {
         let (key, sent_ms) = (keys::head(self.id), self.env.now_ms());
-        let (update, condition) = terms.ticket();
+        let (update, condition) = conditions.ticket();
         match self.env.retry(|| self.env.table.update(&key, update.clone(), condition.clone())).await {
             Ok(item) => {
                 let slot = self.note_head(Some(&item), sent_ms)?.and_then(|head| head.next.checked_sub(1));
@@ -180,7 +180,7 @@ impl Journal {
                 let head =
                     if item.is_some() { self.note_head(item.as_ref(), sent_ms)? } else { self.read_head().await? };
                 Err(CommitError::Refused(match head {
-                    Some(head) if !head.sealed && terms.version.is_some_and(|version| version < head.version) => {
+                    Some(head) if !head.sealed && conditions.version.is_some_and(|version| version < head.version) => {
                         Refusal::StaleSettings
                     }
                     Some(head) if !head.sealed => Refusal::BelowFloor,
@@ -225,8 +225,8 @@ impl Journal {
     }
 
     /// A transaction's way to fill a slot.
-    pub(crate) fn put_action(&self, slot: u64, entry: &Entry, terms: &Terms) -> Action {
-        Action::Put(keys::slot(self.id, slot), terms.item(entry), Condition::Absent)
+    pub(crate) fn put_action(&self, slot: u64, entry: &Entry, conditions: &TicketConditions) -> Action {
+        Action::Put(keys::slot(self.id, slot), conditions.item(entry), Condition::Absent)
     }
 
     /// The writer of every so many slots stores the state. One that is missed only makes a cold start read more.

@@ -30,7 +30,7 @@ impl Journal {
     }
 
     /// Looks for new entries at half the price, and may miss the newest.
-    pub async fn glance(&self) -> Result<()> {
+    pub async fn refresh_eventually(&self) -> Result<()> {
         match self.reading.try_lock() {
             Ok(_reading) => self.read_on(None, Consistency::Eventual).await,
             Err(_) => Ok(()),

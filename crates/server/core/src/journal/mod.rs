@@ -24,10 +24,10 @@ use tokio::sync::futures::Notified;
 use wadi_api::{Code, Error};
 
 pub use checkpoint::Checkpoint;
-pub use commit::{CommitError, Refusal, Terms, WAKE};
+pub use commit::{CommitError, Refusal, TicketConditions, WAKE};
 pub use head::{Head, Mark};
 pub use history::Replay;
-pub use outcome::{Applied, Extent, Outcome, Place, Rejection};
+pub use outcome::{Applied, Extent, Location, Outcome, Rejection};
 pub use state::{Counters, State};
 pub use window::Target;
 

@@ -83,11 +83,11 @@ pub struct Extent {
     pub timestamp_before: i64,
     /// The journal time of its first record.
     pub append_ms: i64,
-    pub place: Place,
+    pub location: Location,
 }
 
 #[derive(Clone, Debug)]
-pub enum Place {
+pub enum Location {
     Wal { id: WalId, position: u64 },
     Inline { slot: u64, batch: Bytes },
     Segment { key: Arc<str>, position: u64, crc: u32 },
@@ -108,7 +108,7 @@ impl IndexItem {
                 max_timestamp: chunk.max_timestamp,
                 timestamp_before,
                 append_ms: chunk.first_append_ms,
-                place: Place::Segment { key: key.clone(), position, crc: chunk.crc },
+                location: Location::Segment { key: key.clone(), position, crc: chunk.crc },
             });
             first_offset = chunk.next_offset;
             position = position.saturating_add(chunk.bytes.into());

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::producers::Producers;
-use super::{Applied, Extent, Outcome, Place, Rejection};
+use super::{Applied, Extent, Location, Outcome, Rejection};
 use crate::format::{AppendCommand, Command, Entry, Rules, Source, Stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,12 +119,12 @@ impl State {
                 max_timestamp: append.base_timestamp.saturating_add(batch.timestamp_delta),
                 timestamp_before: counters.max_timestamp,
                 append_ms: self.time_ms,
-                place: match &append.source {
-                    Source::Object(id) => Place::Wal { id: *id, position },
+                location: match &append.source {
+                    Source::Object(id) => Location::Wal { id: *id, position },
                     Source::Inline(bytes) => {
                         // A range outside the bytes becomes a short batch, which its reader reports.
                         let clip = |at: u64| bytes.len().min(at as usize);
-                        Place::Inline { slot: self.next_slot, batch: bytes.slice(clip(position)..clip(end)) }
+                        Location::Inline { slot: self.next_slot, batch: bytes.slice(clip(position)..clip(end)) }
                     }
                 },
             };

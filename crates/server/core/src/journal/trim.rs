@@ -1,7 +1,7 @@
 //! Deleting trimmed slots without letting a stalled transaction into them.
 //!
 //! A lone writer that fills a deleted slot finds out afterwards, from the trim point. A transaction cannot: by then
-//! it would have committed its other items too. So it checks a fence, which is raised before any slot is deleted.
+//! it would have committed its other items too. So it checks a trim guard, which is raised before any slot is deleted.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use wadi_api::Result;
 
 use super::Journal;
 use crate::concurrently;
-use crate::format::keys::{self, FENCE_STRIPES};
+use crate::format::keys::{self, TRIM_GUARD_STRIPES};
 use crate::store::{Action, Condition, Update};
 
 const BELOW: &str = "below";
@@ -17,20 +17,20 @@ const PARALLEL_DELETES: usize = 32;
 
 impl Journal {
     /// The check that goes with a transaction's put into `slot`.
-    pub(crate) fn fence_check(&self, slot: u64) -> Action {
+    pub(crate) fn trim_guard_check(&self, slot: u64) -> Action {
         let open = Condition::Any(vec![Condition::Absent, Condition::AtMost(BELOW, slot as i64)]);
-        Action::Check(keys::fence(self.id, slot), open)
+        Action::Check(keys::trim_guard(self.id, slot), open)
     }
 
     /// Deletes slots that have been below the trim point for a grace period. Safe to repeat.
     pub async fn delete_slots(&self, slots: Range<u64>) -> Result<()> {
         let (env, below) = (&self.env, slots.end as i64);
         let raise = |slot| async move {
-            let key = keys::fence(self.id, slot);
+            let key = keys::trim_guard(self.id, slot);
             let is_lower = Condition::Any(vec![Condition::Absent, Condition::Below(BELOW, below)]);
             env.update_item_if(&key, Update::default().set(BELOW, below), is_lower).await
         };
-        let stripes = slots.clone().take(FENCE_STRIPES as usize);
+        let stripes = slots.clone().take(TRIM_GUARD_STRIPES as usize);
         concurrently(PARALLEL_DELETES, stripes.map(raise)).await.into_iter().collect::<Result<(), _>>()?;
 
         let delete = |slot| async move { env.delete_item(&keys::slot(self.id, slot)).await };

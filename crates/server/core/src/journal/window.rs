@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Applied, Counters, Extent, Place};
+use super::{Applied, Counters, Extent, Location};
 
 /// The most that one lookup gives.
 const EXTENTS_MAX: usize = 2048;
@@ -47,7 +47,8 @@ pub(super) struct Window {
 }
 
 fn memory_of(extent: &Extent) -> usize {
-    size_of::<(u64, Extent)>() + if matches!(extent.place, Place::Inline { .. }) { extent.bytes as usize } else { 0 }
+    size_of::<(u64, Extent)>()
+        + if matches!(extent.location, Location::Inline { .. }) { extent.bytes as usize } else { 0 }
 }
 
 impl Window {

@@ -15,7 +15,7 @@ use super::producers::stale_routing;
 use super::receipt::{Once, Receipt, ReceiptEntry};
 use super::stage::{Staged, StagedPart, check_journal_count};
 use crate::format::{AppendCommand, Command, Entry, JournalId};
-use crate::journal::{CommitError, Journal, Refusal, Terms};
+use crate::journal::{CommitError, Journal, Refusal, TicketConditions};
 use crate::log::out_of_time;
 use crate::store::{Action, Cancellation, Item, TRANSACTION_ITEMS_MAX, TableError};
 use crate::{Backoff, Log, concurrently};
@@ -47,9 +47,9 @@ impl<E: Into<Error>> From<E> for AtomicError {
 }
 
 /// One journal's entry, ready for a slot.
-struct Member<'a> {
+struct JournalWrite<'a> {
     journal: Arc<Journal>,
-    terms: Terms,
+    conditions: TicketConditions,
     entry: Entry,
     parts: Vec<&'a StagedPart>,
 }
@@ -92,15 +92,15 @@ impl Log {
         let mut backoff = Backoff::new(20, 400);
         loop {
             in_doubt.store(true, Ordering::SeqCst);
-            if let Some(reply) = self.recall(&atomic.once).await? {
+            if let Some(reply) = self.stored_reply(&atomic.once).await? {
                 return Ok(reply);
             }
             in_doubt.store(false, Ordering::SeqCst);
             if let (None, Some(append)) = (&own, atomic.append) {
                 own = Some(self.stage_any(append, refusals > 0).await?);
             }
-            let attempt = match self.members(atomic, own.as_ref(), refusals > 0).await {
-                Ok(members) => self.attempt(atomic, &members, in_doubt, deadline_ms).await?,
+            let attempt = match self.journal_writes(atomic, own.as_ref(), refusals > 0).await {
+                Ok(writes) => self.attempt(atomic, &writes, in_doubt, deadline_ms).await?,
                 // The request's own records can be routed again.
                 Err(error) if error.code == Code::StaleRouting && own.is_some() && refusals + 1 < ROUNDS => {
                     Attempted::Refused(Refusal::StaleSettings)
@@ -129,7 +129,12 @@ impl Log {
         }
     }
 
-    async fn members<'a>(&self, atomic: &Atomic<'a>, own: Option<&'a Staged>, reload: bool) -> Result<Vec<Member<'a>>> {
+    async fn journal_writes<'a>(
+        &self,
+        atomic: &Atomic<'a>,
+        own: Option<&'a Staged>,
+        reload: bool,
+    ) -> Result<Vec<JournalWrite<'a>>> {
         let mut journals: BTreeMap<JournalId, Vec<&StagedPart>> = BTreeMap::new();
         for part in atomic.staged.iter().chain(own).flat_map(|staged| &staged.parts) {
             journals.entry(part.journal).or_default().push(part);
@@ -143,7 +148,7 @@ impl Log {
         if commands().map(|command| command.batches.len()).sum::<usize>() > limits::REQUEST_BATCHES {
             return Err(Error::too_large(format!("a transaction may hold {} batches", limits::REQUEST_BATCHES)));
         }
-        let mut members = Vec::new();
+        let mut writes = Vec::new();
         for (id, parts) in journals {
             let name = &parts[0].topic;
             let fits = |topic: &crate::topics::Topic| {
@@ -162,35 +167,32 @@ impl Log {
             let entry = journal.new_entry(
                 parts.iter().map(|part| Command::Append(AppendCommand { receipt, ..part.command.clone() })).collect(),
             );
-            let terms = topic.terms(parts.iter().filter_map(|part| part.command.object_ms()).min());
-            members.push(Member { journal, terms, entry, parts });
+            let conditions = topic.ticket_conditions(parts.iter().filter_map(|part| part.command.object_ms()).min());
+            writes.push(JournalWrite { journal, conditions, entry, parts });
         }
-        Ok(members)
+        Ok(writes)
     }
 
     /// On return with anything but a commit, this attempt's records are certainly absent, unless `in_doubt` is set.
     async fn attempt(
         &self,
         atomic: &Atomic<'_>,
-        members: &[Member<'_>],
+        writes: &[JournalWrite<'_>],
         in_doubt: &AtomicBool,
         deadline_ms: i64,
     ) -> Result<Attempted, AtomicError> {
-        if 2 * members.len() + 1 + atomic.guards.len() > TRANSACTION_ITEMS_MAX {
+        if 2 * writes.len() + 1 + atomic.guards.len() > TRANSACTION_ITEMS_MAX {
             return Err(Error::too_large("the transaction touches more than 100 table items").into());
         }
         let tickets = concurrently(
             limits::ATOMIC_JOURNALS,
-            members.iter().map(|member| member.journal.take_ticket(&member.terms)),
+            writes.iter().map(|write| write.journal.take_ticket(&write.conditions)),
         )
         .await;
-        let held: Vec<(&Member, u64)> = members
-            .iter()
-            .zip(&tickets)
-            .filter_map(|(member, ticket)| Some((member, *ticket.as_ref().ok()?)))
-            .collect();
+        let held: Vec<(&JournalWrite, u64)> =
+            writes.iter().zip(&tickets).filter_map(|(write, ticket)| Some((write, *ticket.as_ref().ok()?))).collect();
         let void_all =
-            || concurrently(limits::ATOMIC_JOURNALS, held.iter().map(|(member, slot)| member.journal.void_own(*slot)));
+            || concurrently(limits::ATOMIC_JOURNALS, held.iter().map(|(write, slot)| write.journal.void_own(*slot)));
         if let Some(Err(error)) = tickets.iter().find(|ticket| ticket.is_err()) {
             void_all().await;
             return Ok(match error.clone() {
@@ -199,29 +201,29 @@ impl Log {
             });
         }
 
-        let entries = held.iter().map(|(member, slot)| ReceiptEntry {
-            topic: member.parts[0].topic.clone(),
-            journal: member.journal.id(),
+        let entries = held.iter().map(|(write, slot)| ReceiptEntry {
+            topic: write.parts[0].topic.clone(),
+            journal: write.journal.id(),
             slot: *slot,
-            shapes: member.parts.iter().map(|part| part.shapes.clone()).collect(),
+            summaries: write.parts.iter().map(|part| part.summaries.clone()).collect(),
         });
         let receipt = Receipt::new(&atomic.once, entries.collect());
         let mut actions = vec![receipt.put(&atomic.once, self.env().now_ms())];
         actions.extend(atomic.guards.iter().cloned());
-        for (member, slot) in &held {
+        for (write, slot) in &held {
             actions.extend([
-                member.journal.put_action(*slot, &member.entry, &member.terms),
-                member.journal.fence_check(*slot),
+                write.journal.put_action(*slot, &write.entry, &write.conditions),
+                write.journal.trim_guard_check(*slot),
             ]);
         }
         in_doubt.store(true, Ordering::SeqCst);
         let Err(failure) = self.env().table.transact(actions).await else {
-            for (member, slot) in &held {
-                member.journal.learn(vec![(*slot, member.entry.clone())]).await?;
+            for (write, slot) in &held {
+                write.journal.learn(vec![(*slot, write.entry.clone())]).await?;
             }
             concurrently(
                 limits::ATOMIC_JOURNALS,
-                held.iter().map(|(member, slot)| member.journal.checkpoint_if_due(*slot, deadline_ms)),
+                held.iter().map(|(write, slot)| write.journal.checkpoint_if_due(*slot, deadline_ms)),
             )
             .await;
             return Ok(Attempted::Committed(self.answer(&atomic.once, &receipt, &Item::default()).await?));
@@ -231,14 +233,14 @@ impl Log {
         let reasons = if let TableError::Cancelled(reasons) = &failure { &reasons[..] } else { &[] };
         let has_receipt = matches!(reasons.first(), Some(Cancellation::ConditionFailed(_)));
         // One void slot dooms the transaction, even if a copy of it is still on its way.
-        let is_doomed = held.iter().any(|(member, slot)| member.journal.is_void(*slot));
+        let is_doomed = held.iter().any(|(write, slot)| write.journal.is_void(*slot));
         let may_land = match &failure {
             TableError::Unknown(_) => !is_doomed,
             TableError::Cancelled(_) => !is_doomed && !held.is_empty(),
             _ => false,
         };
         if has_receipt || may_land {
-            return Ok(Attempted::Committed(self.recall(&atomic.once).await?.ok_or(failure)?));
+            return Ok(Attempted::Committed(self.stored_reply(&atomic.once).await?.ok_or(failure)?));
         }
         in_doubt.store(false, Ordering::SeqCst);
         for (index, reason) in reasons.iter().skip(1).take(atomic.guards.len()).enumerate() {

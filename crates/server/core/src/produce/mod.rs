@@ -3,7 +3,7 @@
 //! A crash after the upload leaves an object that no entry names, which `maintain` collects.
 
 mod atomic;
-mod gather;
+mod batcher;
 mod prepare;
 mod producers;
 mod receipt;
@@ -18,7 +18,7 @@ use wadi_api::produce::{Append, Payload, ProduceReply};
 use wadi_api::{Code, Error, Result, limits};
 
 pub use atomic::{Atomic, AtomicError};
-pub(crate) use gather::Gatherer;
+pub(crate) use batcher::UploadBatcher;
 pub use receipt::Once;
 pub use stage::Staged;
 
@@ -26,9 +26,9 @@ use crate::journal::{CommitError, Refusal};
 use crate::log::out_of_time;
 use crate::topics::Topic;
 use crate::{Log, concurrently};
-use gather::Party;
+use batcher::RequestGroup;
 use prepare::{Part, Prepared, Topics};
-use reply::Shape;
+use reply::BatchSummary;
 
 /// How often a request is routed and uploaded afresh, when its topic changes under it.
 const ROUNDS: usize = 4;
@@ -48,9 +48,9 @@ struct Placed {
 }
 
 impl Prepared {
-    fn shape(&self, payload: &Payload) -> Shape {
+    fn summary(&self, payload: &Payload) -> BatchSummary {
         let position = matches!(payload, Payload::Batches { .. }).then(|| self.sources[0]);
-        Shape { partition: self.partition, records: self.batch.record_count(), position }
+        BatchSummary { partition: self.partition, records: self.batch.record_count(), position }
     }
 }
 
@@ -79,26 +79,26 @@ fn everything(append: &Append) -> Result<Vec<u32>> {
 impl Log {
     /// Answers once every record is durable and ordered. An error says whether any may have been written.
     pub async fn produce(&self, append: &Append) -> Result<ProduceReply> {
-        self.produce_in(Party::default(), append).await
+        self.produce_in(RequestGroup::default(), append).await
     }
 
     /// Writes independent appends in one WAL object. Each succeeds or fails on its own.
     pub async fn produce_each(&self, appends: &[Append]) -> Vec<Result<ProduceReply>> {
-        let parties = vec![Party::default(); appends.len()];
-        let writes = parties.into_iter().zip(appends).map(|(party, append)| self.produce_in(party, append));
+        let groups = vec![RequestGroup::default(); appends.len()];
+        let writes = groups.into_iter().zip(appends).map(|(request, append)| self.produce_in(request, append));
         concurrently(appends.len().max(1), writes).await
     }
 
-    async fn produce_in(&self, party: Party, append: &Append) -> Result<ProduceReply> {
-        let placed = self.write(append, party).await?;
+    async fn produce_in(&self, request: RequestGroup, append: &Append) -> Result<ProduceReply> {
+        let placed = self.write(append, request).await?;
         Ok(reply::reply(
-            placed.iter().map(|one| (&*one.topic.name, one.prepared.shape(&append.payload), one.base_offset)),
+            placed.iter().map(|one| (&*one.topic.name, one.prepared.summary(&append.payload), one.base_offset)),
         ))
     }
 
     /// Like [`Self::produce`], but answers for each record or batch in request order.
     pub async fn produce_placed(&self, append: &Append) -> Result<Vec<Placement>> {
-        let placed = self.write(append, Party::default()).await?;
+        let placed = self.write(append, RequestGroup::default()).await?;
         let mut placements = vec![Placement::default(); placed.iter().map(|one| one.prepared.sources.len()).sum()];
         for Placed { prepared, base_offset, .. } in placed {
             for (offset, source) in (base_offset..).zip(prepared.sources.iter()) {
@@ -108,10 +108,10 @@ impl Log {
         Ok(placements)
     }
 
-    async fn write(&self, append: &Append, party: Party) -> Result<Vec<Placed>> {
-        let (mut placed, mut party) = (Vec::new(), Some(party));
-        let written = self.write_into(append, &mut placed, &mut party).await;
-        party.into_iter().for_each(|party| self.leave(party));
+    async fn write(&self, append: &Append, request: RequestGroup) -> Result<Vec<Placed>> {
+        let (mut placed, mut request) = (Vec::new(), Some(request));
+        let written = self.write_into(append, &mut placed, &mut request).await;
+        request.into_iter().for_each(|request| self.queue_request(request));
         match written {
             Ok(()) => Ok(placed),
             Err(error) if placed.is_empty() => Err(error.not_written()),
@@ -119,7 +119,12 @@ impl Log {
         }
     }
 
-    async fn write_into(&self, append: &Append, placed: &mut Vec<Placed>, party: &mut Option<Party>) -> Result<()> {
+    async fn write_into(
+        &self,
+        append: &Append,
+        placed: &mut Vec<Placed>,
+        request: &mut Option<RequestGroup>,
+    ) -> Result<()> {
         let deadline_ms = self.deadline_ms();
         let mut pending = everything(append)?;
         let mut refusal = None;
@@ -127,7 +132,7 @@ impl Log {
             let checked = self.env().until(deadline_ms, async {
                 let mut parts = self.prepare(append, &pending, refusal.is_some()).await?;
                 for part in parts.extract_if(.., |part| part.misrouted).collect::<Vec<_>>() {
-                    let base_offsets = self.recall_misrouted(&part).await?;
+                    let base_offsets = self.find_misrouted(&part).await?;
                     placed.extend(place(part, base_offsets));
                 }
                 parts.iter().try_for_each(|part| self.journal(part.journal).admit())?;
@@ -140,7 +145,7 @@ impl Log {
             if parts.is_empty() {
                 return Ok(());
             }
-            let attempts = self.gather(parts.clone(), deadline_ms, party.take().unwrap_or_default()).await?;
+            let attempts = self.write_batched(parts.clone(), deadline_ms, request.take().unwrap_or_default()).await?;
             let turns = parts.iter().zip(attempts).map(|(part, attempt)| self.await_turn(part, attempt, deadline_ms));
             let outcomes = concurrently(parts.len(), turns).await;
 

@@ -5,10 +5,10 @@ use wadi_api::produce::{ProducerId, StartProducer};
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result};
 
-use super::gather::Attempt;
+use super::batcher::Attempt;
 use super::prepare::Part;
 use crate::format::{AppendCommand, Command, Source, keys};
-use crate::journal::{CommitError, Journal, Outcome, Rejection, Terms};
+use crate::journal::{CommitError, Journal, Outcome, Rejection, TicketConditions};
 use crate::store::{Condition, TableError, Update};
 use crate::{Backoff, Log, concurrently};
 
@@ -37,10 +37,10 @@ impl Log {
                 None => self.take_over(id).await?,
             };
             let producer = ProducerId { id, epoch };
-            let terms = Terms::default();
+            let conditions = TicketConditions::default();
             let fences = journals
                 .iter()
-                .map(|journal| journal.commit(vec![Command::Fence(producer)], &terms, self.deadline_ms()));
+                .map(|journal| journal.commit(vec![Command::Fence(producer)], &conditions, self.deadline_ms()));
             concurrently(32, fences).await.into_iter().try_for_each(|fenced| fenced.map(drop))?;
             Ok(producer)
         })
@@ -129,8 +129,8 @@ impl Log {
             };
             // The journal has the last word, even when the wait is over.
             last_try = env.until(until_ms, in_turn).await.is_none() || env.now_ms() >= until_ms;
-            let terms = part.topic.terms(command.object_ms());
-            let committed = journal.commit(vec![Command::Append(command.clone())], &terms, deadline_ms).await;
+            let conditions = part.topic.ticket_conditions(command.object_ms());
+            let committed = journal.commit(vec![Command::Append(command.clone())], &conditions, deadline_ms).await;
             outcome = committed.map(|mut outcomes| outcomes.remove(0));
         }
         outcome
@@ -139,7 +139,7 @@ impl Log {
     /// A part that was routed by old settings can only be a repeat of something already written.
     ///
     /// `stale_routing` tells the sender to route its records again, so it must be certain that they are absent.
-    pub(super) async fn recall_misrouted(&self, part: &Part) -> Result<Vec<u64>> {
+    pub(super) async fn find_misrouted(&self, part: &Part) -> Result<Vec<u64>> {
         let name = &part.topic.name;
         if part.producer.is_some() {
             self.retire_settings(part.journal, part.topic.version).await?;

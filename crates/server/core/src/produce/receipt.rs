@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use wadi_api::produce::ProduceReply;
 use wadi_api::{Code, Error, Result, limits};
 
-use super::reply::{Shape, reply};
+use super::reply::{BatchSummary, reply};
 use crate::format::{JournalId, ReceiptId, Stored, keys};
 use crate::journal::{Applied, Outcome};
 use crate::store::{Action, Condition, EXPIRES, Item, Update};
@@ -57,7 +57,7 @@ pub(super) struct ReceiptEntry {
     pub journal: JournalId,
     pub slot: u64,
     /// For each command, its batches.
-    pub shapes: Vec<Vec<Shape>>,
+    pub summaries: Vec<Vec<BatchSummary>>,
 }
 
 fn outcomes_attribute(journal: JournalId, slot: u64) -> String {
@@ -82,7 +82,7 @@ impl Receipt {
 
 impl Log {
     /// The first answer, if this write has been made.
-    pub async fn recall(&self, once: &Once) -> Result<Option<ProduceReply>> {
+    pub async fn stored_reply(&self, once: &Once) -> Result<Option<ProduceReply>> {
         let key = keys::receipt(once.id);
         let now = self.env().now_ms() / 1000;
         let Some(item) =
@@ -102,11 +102,14 @@ impl Log {
         let lookups = receipt.entries.iter().map(|entry| self.outcomes(once, entry, item));
         let mut batches = Vec::new();
         for (entry, outcomes) in receipt.entries.iter().zip(concurrently(limits::ATOMIC_JOURNALS, lookups).await) {
-            for (shapes, outcome) in entry.shapes.iter().zip(outcomes.map_err(Error::maybe_written)?) {
+            for (summaries, outcome) in entry.summaries.iter().zip(outcomes.map_err(Error::maybe_written)?) {
                 // Only a conditional append can be rejected, and it has no other command.
                 let base_offsets = outcome.map_err(|rejection| rejection.in_topic(&entry.topic))?;
                 batches.extend(
-                    shapes.iter().zip(base_offsets).map(|(shape, base_offset)| (&*entry.topic, *shape, base_offset)),
+                    summaries
+                        .iter()
+                        .zip(base_offsets)
+                        .map(|(summary, base_offset)| (&*entry.topic, *summary, base_offset)),
                 );
             }
         }
@@ -134,7 +137,7 @@ impl Log {
     }
 
     /// Copies outcomes into their receipts. It must succeed before the trim point passes these slots.
-    pub async fn settle_receipts(&self, journal: JournalId, applied: &[Applied]) -> Result<()> {
+    pub async fn complete_receipts(&self, journal: JournalId, applied: &[Applied]) -> Result<()> {
         let env = self.env();
         let copies = applied.iter().filter_map(|applied| {
             let key = keys::receipt(applied.receipt?);

@@ -5,7 +5,7 @@ use wadi_api::produce::{BatchAck, ProduceReply};
 
 /// What a reply needs to know of a batch, besides its offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Shape {
+pub(super) struct BatchSummary {
     pub partition: u32,
     pub records: u32,
     /// The batch's position in the request, unless the server made it from records.
@@ -13,11 +13,11 @@ pub(super) struct Shape {
 }
 
 /// Takes each batch with its topic and base offset.
-pub(super) fn reply<'a>(batches: impl Iterator<Item = (&'a str, Shape, u64)>) -> ProduceReply {
+pub(super) fn reply<'a>(batches: impl Iterator<Item = (&'a str, BatchSummary, u64)>) -> ProduceReply {
     let mut batches: Vec<_> = batches.collect();
-    batches.sort_by_key(|(topic, shape, base_offset)| (shape.position, *topic, shape.partition, *base_offset));
+    batches.sort_by_key(|(topic, summary, base_offset)| (summary.position, *topic, summary.partition, *base_offset));
     let mut acks: Vec<BatchAck> = Vec::new();
-    for (topic, Shape { partition, records, position }, base_offset) in batches {
+    for (topic, BatchSummary { partition, records, position }, base_offset) in batches {
         match acks.last_mut() {
             Some(last)
                 if position.is_none()

@@ -6,7 +6,7 @@ use wadi_api::{Error, Result, limits};
 
 use super::everything;
 use super::producers::stale_routing;
-use super::reply::Shape;
+use super::reply::BatchSummary;
 use crate::Log;
 use crate::format::{AppendCommand, JournalId, Stored};
 
@@ -28,7 +28,7 @@ pub(super) struct StagedPart {
     pub journal: JournalId,
     pub routing_version: u64,
     pub command: AppendCommand,
-    pub shapes: Vec<Shape>,
+    pub summaries: Vec<BatchSummary>,
 }
 
 impl Staged {
@@ -61,13 +61,13 @@ impl Log {
             }
             self.journal(part.journal).admit()?;
         }
-        let commands = self.upload(self.lane(&parts), &parts).await?;
+        let commands = self.upload(self.upload_target(&parts), &parts).await?;
         let parts = parts.into_iter().zip(commands).map(|(part, command)| StagedPart {
             topic: part.topic.name.clone(),
             journal: part.journal,
             routing_version: part.topic.routing_version,
             command,
-            shapes: part.batches.iter().map(|prepared| prepared.shape(&append.payload)).collect(),
+            summaries: part.batches.iter().map(|prepared| prepared.summary(&append.payload)).collect(),
         });
         Ok(Staged { parts: parts.collect() })
     }

@@ -13,7 +13,7 @@ use crate::format::{AppendCommand, BatchRef, Class, Source, WalHeader, WalId};
 const INLINE_BYTES_MAX: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Lane {
+pub(super) enum UploadTarget {
     Inline,
     Object(Class),
 }
@@ -75,23 +75,23 @@ fn write(batch: &wadi_api::batch::Batch, out: &mut Vec<u8>) -> usize {
 
 impl Log {
     /// A request waits for its slowest topic anyway, so all of it goes one way.
-    pub(super) fn lane(&self, parts: &[Part]) -> Lane {
+    pub(super) fn upload_target(&self, parts: &[Part]) -> UploadTarget {
         let all = |tier| parts.iter().all(|part| part.topic.config.tier == tier);
         if all(Tier::Inline) && parts.iter().map(Part::bytes).sum::<usize>() <= INLINE_BYTES_MAX {
-            Lane::Inline
+            UploadTarget::Inline
         } else if all(Tier::Express) && self.env().express.is_some() {
-            Lane::Object(Class::Express)
+            UploadTarget::Object(Class::Express)
         } else {
-            Lane::Object(Class::Standard)
+            UploadTarget::Object(Class::Standard)
         }
     }
 
     /// Gives one command for each part.
-    pub(super) async fn upload(&self, lane: Lane, parts: &[Part]) -> Result<Vec<AppendCommand>> {
+    pub(super) async fn upload(&self, target: UploadTarget, parts: &[Part]) -> Result<Vec<AppendCommand>> {
         let env = self.env();
         let bytes = parts.iter().map(Part::bytes).sum();
         env.metrics.record(Metric::BytesIn, bytes as f64);
-        let Lane::Object(class) = lane else { return Ok(parts.iter().map(Part::inline_command).collect()) };
+        let UploadTarget::Object(class) = target else { return Ok(parts.iter().map(Part::inline_command).collect()) };
 
         let mut journals: Vec<_> = parts.iter().map(|part| part.journal).collect();
         journals.sort_unstable();

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures::future::{Either, select};
 use parking_lot::Mutex;
 
-use super::pace::{Pace, Transfer};
+use super::latency::{LatencyTracker, Transfer};
 use super::{ObjectError, ObjectPage, ObjectStore};
 use crate::env::Clock;
 
@@ -27,13 +27,13 @@ const FIRST_SLOW_MS: i64 = 300;
 pub struct Hedged {
     store: Arc<dyn ObjectStore>,
     clock: Arc<dyn Clock>,
-    pace: Pace,
+    latency: LatencyTracker,
     credits: Mutex<u32>,
 }
 
 impl Hedged {
     pub fn new(store: Arc<dyn ObjectStore>, clock: Arc<dyn Clock>) -> Self {
-        Self { store, clock, pace: Pace::new(FIRST_SLOW_MS), credits: Mutex::new(CREDITS_AT_FIRST) }
+        Self { store, clock, latency: LatencyTracker::new(FIRST_SLOW_MS), credits: Mutex::new(CREDITS_AT_FIRST) }
     }
 
     fn earn(&self) {
@@ -55,7 +55,7 @@ impl Hedged {
         }
         self.earn();
         let start_ms = self.clock.now_ms();
-        let slow = self.clock.sleep(Duration::from_millis(self.pace.slow_ms(transfer)));
+        let slow = self.clock.sleep(Duration::from_millis(self.latency.slow_ms(transfer)));
         let outcome = match select(pin!(call()), slow).await {
             Either::Left((outcome, _)) => outcome,
             Either::Right(((), first)) if self.spend() => match select(first, pin!(call())).await.factor_first() {
@@ -69,7 +69,7 @@ impl Hedged {
             Either::Right(((), first)) => first.await,
         };
         if outcome.is_ok() {
-            self.pace.observe(transfer, self.clock.now_ms() - start_ms);
+            self.latency.observe(transfer, self.clock.now_ms() - start_ms);
         }
         outcome
     }

@@ -2,8 +2,8 @@
 
 mod hedged;
 mod item;
+mod latency;
 mod object;
-mod pace;
 mod pages;
 mod quorum;
 pub mod rules;

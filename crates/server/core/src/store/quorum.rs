@@ -16,7 +16,7 @@ use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 
-use super::pace::{Pace, SLOW_BYTES_PER_MS, Transfer};
+use super::latency::{LatencyTracker, SLOW_BYTES_PER_MS, Transfer};
 use super::{ObjectError, ObjectInfo, ObjectPage, ObjectStore};
 use crate::env::Clock;
 
@@ -30,7 +30,7 @@ const SUSPECT_MS: i64 = 10_000;
 pub struct Quorum {
     zones: Vec<Zone>,
     clock: Arc<dyn Clock>,
-    pace: Pace,
+    latency: LatencyTracker,
     moving_bytes: AtomicU64,
 }
 
@@ -78,7 +78,7 @@ impl Quorum {
     /// Takes one bucket for each zone. Reads outlive a zone with two, and writes with three.
     pub fn new(zones: Vec<Arc<dyn ObjectStore>>, clock: Arc<dyn Clock>) -> Self {
         let zones = zones.into_iter().map(|store| Zone { store, strikes: Mutex::default() }).collect();
-        Self { zones, clock, pace: Pace::new(FIRST_SLOW_MS), moving_bytes: AtomicU64::new(0) }
+        Self { zones, clock, latency: LatencyTracker::new(FIRST_SLOW_MS), moving_bytes: AtomicU64::new(0) }
     }
 
     fn order(&self, key: &str) -> Vec<usize> {
@@ -107,7 +107,7 @@ impl Quorum {
         // Transfers share the instance's link, and a second copy of one that is only queued would slow them all.
         let own = Moving(&self.moving_bytes, transfer.bytes().min(1 << 30));
         let queued_ms = self.moving_bytes.fetch_add(own.1, Ordering::Relaxed) / SLOW_BYTES_PER_MS;
-        let slow_after = Duration::from_millis(self.pace.slow_ms(transfer) + queued_ms);
+        let slow_after = Duration::from_millis(self.latency.slow_ms(transfer) + queued_ms);
         let mut slow = self.clock.sleep(slow_after);
         let (mut heard, mut missed) = (Vec::new(), Missed::new());
         loop {
@@ -128,7 +128,7 @@ impl Quorum {
                 Err(_) => self.zones[zone].clear(),
                 Ok(_) => {
                     self.zones[zone].clear();
-                    self.pace.observe(transfer, now_ms - start_ms);
+                    self.latency.observe(transfer, now_ms - start_ms);
                 }
             }
             match outcome {

@@ -100,8 +100,8 @@ impl Log {
                             router,
                         };
                         let item = Action::Put(keys::topic(name), topic.to_item(), Condition::Absent);
-                        // A purged topic leaves its fences, so a late copy of this cannot bring it back.
-                        let unused = Action::Check(keys::fence(topic.journal_of(0), 0), Condition::Absent);
+                        // A purged topic leaves its trim guards, so a late copy of this cannot bring it back.
+                        let unused = Action::Check(keys::trim_guard(topic.journal_of(0), 0), Condition::Absent);
                         let actions =
                             topic.journal_ids().map(Head::create).chain([item, unused]).chain(peers.guard).collect();
                         self.change_catalog(actions, &mut backoff).await?;

@@ -7,7 +7,7 @@ use wadi_api::{Code, Error, Result};
 
 use super::Topic;
 use crate::format::{Command, JournalId, keys};
-use crate::journal::{CommitError, Journal, Terms};
+use crate::journal::{CommitError, Journal, TicketConditions};
 use crate::store::{Action, Condition};
 use crate::{Backoff, Log, concurrently};
 
@@ -38,10 +38,10 @@ impl Log {
         sealed.await.into_iter().collect::<Result<()>>()?;
         let mut backoff = Backoff::new(20, 500);
         loop {
-            let grave = Topic { deleted_ms: Some(self.env().now_ms()), ..topic.clone() };
+            let deleted_topic = Topic { deleted_ms: Some(self.env().now_ms()), ..topic.clone() };
             let actions = vec![
                 Action::Delete(keys::topic(&topic.name), topic.is_unchanged()),
-                Action::Put(keys::grave(topic.id), grave.to_item(), Condition::Always),
+                Action::Put(keys::deleted_topic(topic.id), deleted_topic.to_item(), Condition::Always),
             ];
             if self.change_catalog(actions, &mut backoff).await?
                 || self.read_topic(&topic.name).await?.is_none_or(|current| current.id != topic.id)
@@ -68,7 +68,11 @@ impl Log {
                 return Ok(());
             }
             match journal
-                .commit(vec![Command::Seal], &Terms { seal: true, ..Terms::default() }, self.deadline_ms())
+                .commit(
+                    vec![Command::Seal],
+                    &TicketConditions { seal: true, ..TicketConditions::default() },
+                    self.deadline_ms(),
+                )
                 .await
             {
                 Err(CommitError::Failed(error)) if error.retriable => self.env().pause(&mut backoff).await,
@@ -92,7 +96,11 @@ impl Log {
             }
             if before > counters.start_offset {
                 journal
-                    .commit(vec![Command::Truncate { partition, before }], &Terms::default(), self.deadline_ms())
+                    .commit(
+                        vec![Command::Truncate { partition, before }],
+                        &TicketConditions::default(),
+                        self.deadline_ms(),
+                    )
                     .await?;
             }
             let counters = journal.counters(partition);

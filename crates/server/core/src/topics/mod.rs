@@ -15,7 +15,7 @@ use wadi_api::topic::{PartitionOffsets, TopicConfig, TopicDescription, TopicSett
 use wadi_api::{Code, Error, Result};
 
 use crate::format::{JournalId, Stored, TopicId, keys};
-use crate::journal::{Journal, Terms};
+use crate::journal::{Journal, TicketConditions};
 use crate::store::{Condition, Item, Key, Query};
 use crate::{Log, concurrently};
 
@@ -30,7 +30,7 @@ pub struct Topic {
     pub version: u64,
     /// Starts from the time of creation, so that it also tells a topic from a deleted one of the same name.
     pub routing_version: u64,
-    /// Set while its journals are being sealed, and in its grave.
+    /// Set while its journals are being sealed, and once it is deleted.
     pub deleted_ms: Option<i64>,
     pub config: TopicConfig,
     pub router: Router,
@@ -51,7 +51,7 @@ impl Stored for StoredTopic {
 }
 
 impl Topic {
-    /// Reads a topic's item, or its grave.
+    /// Reads a topic's item, or that of a deleted one.
     pub fn parse(key: &Key, item: &Item) -> Result<Self> {
         let StoredTopic { name, id, version, routing_version, deleted_ms, config_json } =
             StoredTopic::from_item(key, item)?;
@@ -104,9 +104,9 @@ impl Topic {
         }
     }
 
-    /// The terms of an append routed by these settings.
-    pub(crate) fn terms(&self, object_ms: Option<i64>) -> Terms {
-        Terms {
+    /// The ticket conditions of an append routed by these settings.
+    pub(crate) fn ticket_conditions(&self, object_ms: Option<i64>) -> TicketConditions {
+        TicketConditions {
             version: Some(self.version),
             object_ms,
             wake: self.config.fanout.then(|| self.name.clone()),
@@ -168,8 +168,8 @@ impl Log {
     }
 
     /// Deleted topics whose data may still be there. Their journals are sealed and settled.
-    pub async fn list_graves(&self) -> Result<Vec<Topic>> {
-        self.list(keys::GRAVES).await
+    pub async fn list_deleted_topics(&self) -> Result<Vec<Topic>> {
+        self.list(keys::DELETED_TOPICS).await
     }
 
     async fn list(&self, pk: &str) -> Result<Vec<Topic>> {

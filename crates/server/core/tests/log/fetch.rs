@@ -121,11 +121,11 @@ fn any_damaged_byte_gives_the_right_record_or_an_error_that_names_its_place() {
     run(async {
         let (world, log) = setup("{}").await;
         log.produce(&one("precious")).await.unwrap();
-        let read = async |place: &str| match fetch(&instance(&world), "t", 0, Position::Offset(0)).await {
+        let read = async |location: &str| match fetch(&instance(&world), "t", 0, Position::Offset(0)).await {
             Ok(fetched) => {
                 assert_eq!((texts(&fetched), fetched.batches[0].base_offset()), (vec!["precious".into()], 0))
             }
-            Err(error) => assert!(error.code == Code::Damaged && error.detail.contains(place), "{error}"),
+            Err(error) => assert!(error.code == Code::Damaged && error.detail.contains(location), "{error}"),
         };
         let damaged = |bytes: &[u8]| {
             let flip = |at: usize| [&bytes[..at], &[bytes[at] ^ 0x41], &bytes[at + 1..]].concat();

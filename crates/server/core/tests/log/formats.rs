@@ -49,7 +49,7 @@ async fn populate() -> World {
     log.produce(&sequenced(named, 0, "sequenced")).await.unwrap();
     journal.write_checkpoint(&journal.inspect(Clone::clone)).await.unwrap();
     log.produce_once(&one("once"), once()).await.unwrap();
-    log.settle_receipts(journal.id(), &journal.replay(0..4).await.unwrap().unwrap().applied).await.unwrap();
+    log.complete_receipts(journal.id(), &journal.replay(0..4).await.unwrap().unwrap().applied).await.unwrap();
     log.alter_topic("t", &settings(r#"{"tier": "inline"}"#), Default::default()).await.unwrap();
     log.produce(&Append::records("t", [to(1, "deleted"), to(1, "inline")])).await.unwrap();
     log.truncate("t", 1, 1).await.unwrap();
@@ -67,8 +67,8 @@ async fn check_contents(world: &World) {
     assert_eq!((&stored[..3], stored.len()), (&["merged", "sequenced", "once"].map(String::from)[..], 154));
     assert_eq!(values(&log, "t", 1).await, ["inline"]);
     assert_eq!(fetch(&log, "t", 0, Position::Timestamp(0)).await.unwrap().offset, 0);
-    assert_eq!(log.recall(&once()).await.unwrap().unwrap().batches[0].base_offset, 2);
-    assert_eq!(log.list_graves().await.unwrap()[0].name, "gone");
+    assert_eq!(log.stored_reply(&once()).await.unwrap().unwrap().batches[0].base_offset, 2);
+    assert_eq!(log.list_deleted_topics().await.unwrap()[0].name, "gone");
 
     // Replaying compares this release's state machine with the checkpoints that the writer stored.
     let journal = log.journal(log.topic("t").await.unwrap().journal_of(0));

@@ -3,7 +3,7 @@ use wadi_api::produce::StartProducer;
 use wadi_api::topic::AlterOptions;
 use wadi_api::{Code, Written};
 use wadi_core::format::{Command, Rules};
-use wadi_core::journal::Terms;
+use wadi_core::journal::TicketConditions;
 use wadi_sim::{Latency, Verdict, run};
 
 use super::*;
@@ -106,7 +106,7 @@ fn producer_state_is_capped_and_expires_by_the_journals_own_rules() {
         let (world, log) = setup("{}").await;
         let journal = log.journal(log.topic("t").await.unwrap().journal_of(0));
         let rules = Command::SetRules(Rules { sequences_max: 200, producer_expiry_ms: 86_400_000 });
-        journal.commit(vec![rules], &Terms::default(), log.deadline_ms()).await.unwrap();
+        journal.commit(vec![rules], &TicketConditions::default(), log.deadline_ms()).await.unwrap();
         for id in 0..260 {
             log.env().sleep_ms(1).await;
             log.produce(&sequenced(ProducerId::unnamed(id), 0, "v")).await.unwrap();

@@ -15,7 +15,7 @@ use super::classic::live_members;
 use super::commit::Snapshot;
 use super::roster::{Roster, advance};
 use crate::Groups;
-use crate::cas::Tries;
+use crate::cas::CasRetry;
 use crate::start::{if_exists, live_topic, resolve};
 
 fn unknown_group(group: &str) -> Error {
@@ -51,13 +51,17 @@ impl Groups {
             }));
         }
         let mut owned: BTreeMap<u16, BTreeMap<&str, Vec<u32>>> = BTreeMap::new();
-        for (slot, owner) in roster.partitions().filter_map(|(slot, partition)| Some((slot, partition.owner?))) {
-            owned.entry(owner.seat).or_default().entry(&roster.topic(slot).name).or_default().push(slot.1.into());
+        for (at, owner) in roster.partitions().filter_map(|(at, partition)| Some((at, partition.owner?))) {
+            owned.entry(owner.member_index).or_default().entry(&roster.topic(at).name).or_default().push(at.1.into());
         }
-        members.extend(roster.members.iter().map(|(seat, member)| {
-            let topics = owned.remove(seat).into_iter().flatten();
+        members.extend(roster.members.iter().map(|(member_index, member)| {
+            let topics = owned.remove(member_index).into_iter().flatten();
             let assignment = topics.map(|(topic, partitions)| Partitions { topic: topic.into(), partitions }).collect();
-            MemberDescription { member: member.terms.name.clone(), expires_ms: pages.expires_ms(member.id), assignment }
+            MemberDescription {
+                member: member.settings.name.clone(),
+                expires_ms: pages.expires_ms(member.id),
+                assignment,
+            }
         }));
         members.retain(|member| member.expires_ms > self.env().now_ms());
         members.sort_by(|one, other| one.member.cmp(&other.member));
@@ -106,7 +110,7 @@ impl Groups {
         let behind = partitions.iter_mut().filter(|lag| lag.lag_records > 0);
         concurrently(64, behind.map(|lag| self.time_lag(lag))).await.into_iter().collect::<Result<()>>()?;
         let rebalancing = protocol == Protocol::Poll
-            && snapshot.roster.partitions().any(|(_, one)| one.owner.map(|owner| owner.seat) != one.target);
+            && snapshot.roster.partitions().any(|(_, one)| one.owner.map(|owner| owner.member_index) != one.target);
         Ok(GroupDescription { name: group.into(), protocol, rebalancing, members, partitions })
     }
 
@@ -126,7 +130,7 @@ impl Groups {
     }
 
     async fn reset_now(&self, group: &str, reset: &Reset) -> Result<ResetReply> {
-        let mut tries = Tries::new(self.env());
+        let mut retry = CasRetry::new(self.env());
         loop {
             if !reset.dry_run {
                 self.without_members(group).await?;
@@ -145,21 +149,22 @@ impl Groups {
             let (mut next, mut partitions) = (roster.value.clone(), Vec::new());
             for topic in topics {
                 reset.partitions.iter().flatten().try_for_each(|partition| topic.check_partition(*partition))?;
-                let place = self.track(&mut next, &topic, Some(0)).await?;
+                let topic_index = self.track(&mut next, &topic, Some(0)).await?;
                 for (bounds, offset) in resolve(&self.log, &topic, reset.to).await? {
                     if reset.partitions.as_ref().is_some_and(|wanted| !wanted.contains(&bounds.partition)) {
                         continue;
                     }
-                    let (tracked, slot) = (&mut next.topics[usize::from(place)], (place, bounds.partition as u16));
-                    let partition = &mut tracked.partitions[usize::from(slot.1)];
-                    let previous = pages.committed(&roster, slot, partition);
+                    let (tracked, at) =
+                        (&mut next.topics[usize::from(topic_index)], (topic_index, bounds.partition as u16));
+                    let partition = &mut tracked.partitions[usize::from(at.1)];
+                    let previous = pages.committed(&roster, at, partition);
                     partition.offset = Some(offset);
-                    tracked.metadata.remove(&slot.1);
+                    tracked.metadata.remove(&at.1);
                     partitions.push(Moved { topic: topic.name.clone(), partition: bounds.partition, previous, offset });
                 }
             }
             let is_empty = roster.members.is_empty() && roster.classic.is_none();
-            if reset.dry_run || is_empty && tries.write(advance(&mut roster, self.env(), group, next)).await? {
+            if reset.dry_run || is_empty && retry.write(advance(&mut roster, self.env(), group, next)).await? {
                 return Ok(ResetReply { dry_run: reset.dry_run, partitions });
             }
         }
@@ -169,15 +174,15 @@ impl Groups {
     pub async fn delete(&self, group: &str) -> Result<()> {
         check_name("group", group)?;
         let delete = async {
-            let mut tries = Tries::new(self.env());
+            let mut retry = CasRetry::new(self.env());
             loop {
                 let roster: Versioned<Roster> = self.without_members(group).await?;
                 if !roster.exists() {
-                    return if tries.used() > 0 { Ok(()) } else { Err(unknown_group(group)) };
+                    return if retry.used() > 0 { Ok(()) } else { Err(unknown_group(group)) };
                 }
                 let others = [keys::group_name(group), keys::classic(group)];
                 let others = others.map(|key| Action::Delete(key, Condition::Always));
-                if tries.write([roster.delete()].into_iter().chain(others).collect()).await? {
+                if retry.write([roster.delete()].into_iter().chain(others).collect()).await? {
                     return Ok(());
                 }
             }

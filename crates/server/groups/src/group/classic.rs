@@ -15,7 +15,7 @@ use wadi_core::store::{Condition, EXPIRES, Item, Versioned};
 
 use super::roster::{Roster, advance};
 use crate::Groups;
-use crate::cas::Tries;
+use crate::cas::CasRetry;
 
 const HEARD: &str = "heard_ms";
 const MEMBER_ID_BYTES: usize = 512;
@@ -27,12 +27,12 @@ pub struct Document {
     /// The version that it replaced, by which a repeated write is recognised.
     previous: u64,
     generation: i32,
-    members: Vec<Listed>,
+    members: Vec<ClassicMemberItem>,
     text: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Listed {
+struct ClassicMemberItem {
     id: String,
     lease_ms: u64,
     added_ms: i64,
@@ -45,7 +45,7 @@ impl Stored for Document {
 
 impl Document {
     fn state(&self) -> Classic {
-        let member = |listed: &Listed| {
+        let member = |listed: &ClassicMemberItem| {
             let assignment = listed.assignment.iter().cloned();
             let assignment = assignment.map(|(topic, partitions)| Partitions { topic, partitions }).collect();
             ClassicMember { id: listed.id.clone(), lease_ms: listed.lease_ms, assignment }
@@ -56,7 +56,7 @@ impl Document {
 
     fn followed_by(&self, state: &Classic, now_ms: i64) -> Self {
         let added: BTreeMap<_, _> = self.members.iter().map(|listed| (&listed.id, listed.added_ms)).collect();
-        let list = |member: &ClassicMember| Listed {
+        let list = |member: &ClassicMember| ClassicMemberItem {
             id: member.id.clone(),
             lease_ms: member.lease_ms,
             added_ms: added.get(&member.id).copied().unwrap_or(now_ms),
@@ -117,7 +117,7 @@ impl Groups {
         let document = Versioned::<Document>::read(env, keys::classic(group));
         let (document, stamps) = futures::join!(document, env.query_items(keys::all_heard(group)));
         let stamps: BTreeMap<_, _> = stamps?.into_iter().map(|(key, item)| (key.sk, item.number(HEARD))).collect();
-        let heard = |listed: &Listed| {
+        let heard = |listed: &ClassicMemberItem| {
             (listed.id.clone(), stamps.get(&listed.id).copied().flatten().unwrap_or(0).max(listed.added_ms))
         };
         let document = document?;
@@ -135,7 +135,7 @@ impl Groups {
 
     async fn replace_classic(&self, group: &str, state: &Classic) -> Result<ClassicVersion> {
         let env = self.env();
-        let mut tries = Tries::new(env);
+        let mut retry = CasRetry::new(env);
         loop {
             let mut document = Versioned::<Document>::read(env, keys::classic(group)).await?;
             if document.version != state.version {
@@ -155,7 +155,7 @@ impl Groups {
                 let next = Roster { classic, ..roster.value.clone() };
                 actions.extend(advance(&mut roster, env, group, next));
             }
-            if tries.write(actions).await? {
+            if retry.write(actions).await? {
                 return Ok(ClassicVersion { version: document.version, now_ms: env.now_ms() });
             }
         }
@@ -193,7 +193,7 @@ impl Groups {
     /// The roster, once classic members that have all fallen silent are cleared away.
     pub(super) async fn without_classic_members(&self, group: &str) -> Result<Versioned<Roster>> {
         let env = self.env();
-        let mut tries = Tries::new(env);
+        let mut retry = CasRetry::new(env);
         loop {
             let mut roster: Versioned<Roster> = Versioned::read(env, keys::roster(group)).await?;
             if roster.classic.is_none() {
@@ -207,7 +207,7 @@ impl Groups {
             let next = Roster { classic: None, ..roster.value.clone() };
             let mut actions = advance(&mut roster, env, group, next);
             actions.push(document.delete());
-            if tries.write(actions).await? {
+            if retry.write(actions).await? {
                 return Ok(roster);
             }
         }
@@ -220,21 +220,21 @@ impl Groups {
             roster = self.reconcile(group, None).await?.roster;
         }
         let Some(member) = roster.members.values().next() else { return Ok(roster) };
-        let name = &member.terms.name;
+        let name = &member.settings.name;
         let detail =
             format!("group {group:?} has members that poll, such as {name:?}; stop them, or wait out their leases");
         Err(Error::new(Code::Conflict, detail))
     }
 
     pub(super) async fn without_members(&self, group: &str) -> Result<Versioned<Roster>> {
-        let mut tries = Tries::new(self.env());
+        let mut retry = CasRetry::new(self.env());
         loop {
             let roster = self.without_classic_members(group).await?;
             if roster.members.is_empty() {
                 return Ok(roster);
             }
             self.without_polling_members(group).await?;
-            tries.pause().await?;
+            retry.pause().await?;
         }
     }
 }

@@ -9,17 +9,17 @@ use wadi_core::concurrently;
 use wadi_core::format::keys;
 use wadi_core::store::{Action, Versioned};
 
-use super::cursor::Cursor;
-use super::roster::{Pages, Roster, advance};
-use super::seat::{Seat, check_expected, delivered, fenced};
+use super::cursor::PollCursor;
+use super::roster::{OffsetPages, Roster, advance};
+use super::view::{MemberView, check_expected, delivered, fenced};
 use crate::Groups;
-use crate::cas::Tries;
+use crate::cas::CasRetry;
 use crate::start::live_topic;
 
 /// A roster and pages that belong together.
 pub struct Snapshot {
     pub roster: Versioned<Roster>,
-    pub pages: Pages,
+    pub pages: OffsetPages,
 }
 
 fn check_offsets(offsets: &[Offset]) -> Result<()> {
@@ -58,7 +58,7 @@ pub fn check_unconditional(offsets: Option<&[Offset]>) -> Result<()> {
 }
 
 /// Gives the cursor, if the commit is a polling member's.
-fn check(group: &str, commit: &Commit) -> Result<Option<Cursor>> {
+fn check(group: &str, commit: &Commit) -> Result<Option<PollCursor>> {
     check_name("group", group)?;
     match (&commit.cursor, commit.generation, &commit.offsets) {
         (Some(_), Some(_), _) => Err(Error::invalid("a commit has a cursor or a generation, not both")),
@@ -66,7 +66,7 @@ fn check(group: &str, commit: &Commit) -> Result<Option<Cursor>> {
         (Some(_), ..) if !commit.forget.is_empty() => Err(Error::invalid("a polling member cannot forget offsets")),
         (Some(cursor), None, offsets) => {
             check_member_offsets(offsets.as_deref())?;
-            Cursor::decode(group, cursor).map(Some)
+            PollCursor::decode(group, cursor).map(Some)
         }
         (None, _, Some(offsets)) => check_offsets(offsets).map(|()| None),
         (None, _, None) if commit.forget.is_empty() => Err(Error::invalid("a commit needs a cursor or offsets")),
@@ -81,21 +81,21 @@ impl Groups {
         let Some(cursor) = check(group, commit)? else {
             return self.log.in_time(self.commit_from_outside(group, commit)).await;
         };
-        let act = |seat: &mut Seat| {
-            let refused = seat.commit(&commit.offsets.clone().unwrap_or_else(|| delivered(&seat.roster, &cursor)))?;
-            seat.renew(self.env().now_ms());
+        let act = |view: &mut MemberView| {
+            let refused = view.commit(&commit.offsets.clone().unwrap_or_else(|| delivered(&view.roster, &cursor)))?;
+            view.renew(self.env().now_ms());
             Ok(Committed { refused })
         };
-        let updated = self.log.in_time(self.update_seat(group, &cursor, act)).await?;
+        let updated = self.log.in_time(self.update_view(group, &cursor, act)).await?;
         updated.map(|(_, committed)| committed).ok_or_else(|| fenced(group))
     }
 
     async fn commit_from_outside(&self, group: &str, commit: &Commit) -> Result<Committed> {
-        let mut tries = Tries::new(self.env());
+        let mut retry = CasRetry::new(self.env());
         loop {
             let (mut roster, next) = self.with_offsets(group, commit).await?;
             // An idle Kafka consumer commits the same offsets every few seconds.
-            if next == *roster || tries.write(advance(&mut roster, self.env(), group, next)).await? {
+            if next == *roster || retry.write(advance(&mut roster, self.env(), group, next)).await? {
                 return Ok(Committed::default());
             }
         }
@@ -123,9 +123,9 @@ impl Groups {
                 }
                 topics.insert(&wanted.topic, (self.track(&mut next, &topic, None).await?, topic));
             }
-            let (place, topic) = &topics[&wanted.topic];
+            let (topic_index, topic) = &topics[&wanted.topic];
             topic.check_partition(wanted.partition)?;
-            let tracked = &mut next.topics[usize::from(*place)];
+            let tracked = &mut next.topics[usize::from(*topic_index)];
             check_expected(wanted, tracked.partitions[wanted.partition as usize].offset.replace(wanted.offset))?;
             match wanted.metadata.as_str() {
                 "" => tracked.metadata.remove(&(wanted.partition as u16)),
@@ -157,19 +157,19 @@ impl Groups {
             let (mut roster, next) = self.with_offsets(group, commit).await?;
             return Ok(advance(&mut roster, self.env(), group, next));
         };
-        let mut seat = self.seat(group, &cursor).await?.ok_or_else(|| fenced(group))?;
-        let mut offsets = commit.offsets.clone().unwrap_or_else(|| delivered(&seat.roster, &cursor));
+        let mut view = self.view(group, &cursor).await?.ok_or_else(|| fenced(group))?;
+        let mut offsets = commit.offsets.clone().unwrap_or_else(|| delivered(&view.roster, &cursor));
         // Otherwise two transactions could each write the output of the same records.
         for wanted in &mut offsets {
-            let ahead = seat.roster.slot(&wanted.topic, wanted.partition).and_then(|slot| cursor.ahead.get(&slot));
+            let ahead = view.roster.partition_ref(&wanted.topic, wanted.partition).and_then(|at| cursor.ahead.get(&at));
             wanted.expected = wanted.expected.or(ahead.map(|ahead| ahead.committed)).or(Some(wanted.offset));
         }
-        if let Some(Offset { topic, partition, .. }) = seat.commit(&offsets)?.first() {
+        if let Some(Offset { topic, partition, .. }) = view.commit(&offsets)?.first() {
             let detail = format!("this member no longer owns partition {partition} of {topic:?} in group {group:?}");
             return Err(Error::new(Code::Fenced, detail).at(topic, *partition));
         }
-        seat.touch();
-        Ok(seat.writes(self.env()))
+        view.touch();
+        Ok(view.writes(self.env()))
     }
 
     /// The committed offsets of topics that exist. A group that does not exist has none.
@@ -181,25 +181,25 @@ impl Groups {
     pub(super) async fn offsets_in(&self, Snapshot { roster, pages }: &Snapshot) -> Result<Vec<Offset>> {
         let topics = concurrently(16, roster.topics.iter().map(|tracked| live_topic(&self.log, &tracked.name))).await;
         let topics = topics.into_iter().collect::<Result<Vec<_>>>()?;
-        let offsets = roster.partitions().filter_map(|(slot, partition)| {
-            let tracked = roster.topic(slot);
-            topics[usize::from(slot.0)].as_ref().filter(|topic| topic.id == tracked.id)?;
-            let offset = Offset::new(&tracked.name, slot.1.into(), pages.committed(roster, slot, partition)?);
-            Some(Offset { metadata: tracked.metadata.get(&slot.1).cloned().unwrap_or_default(), ..offset })
+        let offsets = roster.partitions().filter_map(|(at, partition)| {
+            let tracked = roster.topic(at);
+            topics[usize::from(at.0)].as_ref().filter(|topic| topic.id == tracked.id)?;
+            let offset = Offset::new(&tracked.name, at.1.into(), pages.committed(roster, at, partition)?);
+            Some(Offset { metadata: tracked.metadata.get(&at.1).cloned().unwrap_or_default(), ..offset })
         });
         Ok(offsets.collect())
     }
 
     pub(super) async fn snapshot(&self, group: &str) -> Result<Snapshot> {
         let env = self.env();
-        let mut tries = Tries::new(env);
+        let mut retry = CasRetry::new(env);
         loop {
             let roster: Versioned<Roster> = Versioned::read(env, keys::roster(group)).await?;
-            let pages = Pages::read(env, keys::all_pages(group)).await?;
+            let pages = OffsetPages::read(env, keys::all_pages(group)).await?;
             if roster.members.values().all(|member| pages.agree(&roster, member)) {
                 return Ok(Snapshot { roster, pages });
             }
-            tries.pause().await?;
+            retry.pause().await?;
         }
     }
 }

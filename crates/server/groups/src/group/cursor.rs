@@ -11,10 +11,10 @@ use wadi_api::batch::crc32c;
 use wadi_api::{Error, Result};
 use wadi_core::format::Stored;
 
-use super::roster::Slot;
+use super::roster::PartitionRef;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Cursor {
+pub struct PollCursor {
     group: u32,
     pub member: u64,
     /// The roster version that it was issued under.
@@ -26,7 +26,7 @@ pub struct Cursor {
     /// A checksum of the assignment that the member was told.
     pub told: u32,
     /// The partitions from which more has been delivered than committed.
-    pub ahead: BTreeMap<Slot, Ahead>,
+    pub ahead: BTreeMap<PartitionRef, Ahead>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -35,11 +35,11 @@ pub struct Ahead {
     pub next_offset: u64,
 }
 
-impl Stored for Cursor {
+impl Stored for PollCursor {
     const VERSION: u8 = 1;
 }
 
-impl Cursor {
+impl PollCursor {
     pub fn new(group: &str, member: u64, sweep_ms: i64) -> Self {
         Self { group: crc32c(group.as_bytes()), member, sweep_ms, ..Self::default() }
     }

@@ -9,39 +9,39 @@ use wadi_core::format::keys;
 use wadi_core::store::Versioned;
 
 use super::commit::{check_member_offsets, check_unconditional};
-use super::cursor::Cursor;
-use super::roster::{Knock, Page, Roster, Terms};
-use super::seat::{Seat, delivered, fenced};
-use crate::cas::Tries;
+use super::cursor::PollCursor;
+use super::roster::{JoinRequest, MemberSettings, OffsetPage, Roster};
+use super::view::{MemberView, delivered, fenced};
+use crate::cas::CasRetry;
 use crate::{Groups, check_lease};
 
 impl Groups {
     /// `follows` is the caller's id, if it has just been fenced.
-    pub(super) async fn join(&self, group: &str, poll: &Poll, follows: Option<u64>) -> Result<Cursor> {
+    pub(super) async fn join(&self, group: &str, poll: &Poll, follows: Option<u64>) -> Result<PollCursor> {
         let env = self.env();
         let lease_ms = check_lease("lease_ms", poll.lease_ms.unwrap_or(DEFAULT_LEASE_MS))?;
         // A repeat of a rejoin gets the same name, and so replaces the member whose reply was lost.
         let unnamed = || format!("member-{:012x}", follows.unwrap_or_else(|| env.random.next_u64()) >> 16);
         let name = poll.member.clone().unwrap_or_else(unnamed);
         let topics: BTreeSet<String> = poll.topics.iter().cloned().collect();
-        let mut tries = Tries::new(env);
+        let mut retry = CasRetry::new(env);
         loop {
-            self.check_welcome(group, &name, &topics, follows).await?;
+            self.check_may_join(group, &name, &topics, follows).await?;
             let (id, joined_ms) = (env.random.next_u64(), env.now_ms());
-            let terms = Terms { name: name.clone(), lease_ms, together: poll.together, joined_ms, follows };
-            let knock = Some(Knock { terms, topics: topics.clone(), from: poll.from });
-            let page = Page { expires_ms: joined_ms + lease_ms, knock, ..Page::default() };
-            // Even a knock that seems to have failed may be admitted, so the roster decides.
-            tries.write(vec![Versioned::<Page>::absent(keys::page(group, id, 0)).replace(env, page)]).await?;
+            let settings = MemberSettings { name: name.clone(), lease_ms, together: poll.together, joined_ms, follows };
+            let join_request = Some(JoinRequest { settings, topics: topics.clone(), from: poll.from });
+            let page = OffsetPage { expires_ms: joined_ms + lease_ms, join_request, ..OffsetPage::default() };
+            // Even a join request that seems to have failed may be admitted, so the roster decides.
+            retry.write(vec![Versioned::<OffsetPage>::absent(keys::page(group, id, 0)).replace(env, page)]).await?;
             let reconciled = self.reconcile(group, Some(id)).await?;
-            if reconciled.roster.seat_of(id).is_some() {
-                return Ok(Cursor::new(group, id, reconciled.sweep_ms));
+            if reconciled.roster.index_of(id).is_some() {
+                return Ok(PollCursor::new(group, id, reconciled.sweep_ms));
             }
-            tries.pause().await?;
+            retry.pause().await?;
         }
     }
 
-    async fn check_welcome(
+    async fn check_may_join(
         &self,
         group: &str,
         name: &str,
@@ -53,7 +53,7 @@ impl Groups {
             roster = self.reconcile(group, None).await?.roster.value;
         }
         match (roster.named(name), follows) {
-            (Some((_, rival)), Some(id)) if rival.id != id && rival.terms.follows != follows => {
+            (Some((_, rival)), Some(id)) if rival.id != id && rival.settings.follows != follows => {
                 return Err(fenced(group));
             }
             (None, _) if roster.members.len() >= limits::GROUP_MEMBERS => {
@@ -77,22 +77,22 @@ impl Groups {
 
     async fn leave_now(&self, group: &str, leave: &Leave) -> Result<Committed> {
         let cursor = match (&leave.cursor, &leave.member) {
-            (Some(cursor), None) => Cursor::decode(group, cursor)?,
+            (Some(cursor), None) => PollCursor::decode(group, cursor)?,
             (None, Some(name)) if leave.offsets.is_none() => {
-                // This also seats a member that has only knocked.
+                // This also admits a member that has only asked to join.
                 let roster = self.reconcile(group, None).await?.roster;
                 let Some((_, member)) = roster.named(name) else { return Ok(Committed::default()) };
-                Cursor::new(group, member.id, 0)
+                PollCursor::new(group, member.id, 0)
             }
             _ => return Err(Error::invalid("a leave needs either a cursor, or a member and no offsets")),
         };
         let offsets = |roster: &Roster| leave.offsets.clone().unwrap_or_else(|| delivered(roster, &cursor));
-        let depart = |seat: &mut Seat| {
-            let refused = seat.commit(&offsets(&seat.roster))?;
-            seat.leave();
+        let depart = |view: &mut MemberView| {
+            let refused = view.commit(&offsets(&view.roster))?;
+            view.leave();
             Ok(refused)
         };
-        let departed = self.update_seat(group, &cursor, depart).await?;
+        let departed = self.update_view(group, &cursor, depart).await?;
         let roster = self.reconcile(group, None).await?.roster;
         if let Some((_, refused)) = departed {
             return Ok(Committed { refused });

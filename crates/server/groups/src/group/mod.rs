@@ -14,6 +14,6 @@ mod poll;
 mod read;
 mod reconcile;
 mod roster;
-mod seat;
+mod view;
 
 pub use poll::Polled;

@@ -9,11 +9,11 @@ use wadi_api::topic::check_name;
 use wadi_api::{Error, Result, limits};
 
 use super::commit::{check_member_offsets, check_unconditional};
-use super::cursor::{Ahead, Cursor};
+use super::cursor::{Ahead, PollCursor};
 use super::read::Read;
-use super::roster::{Slot, no_room};
-use super::seat::{Seat, delivered, fenced};
-use crate::cas::Tries;
+use super::roster::{PartitionRef, no_room};
+use super::view::{MemberView, delivered, fenced};
+use crate::cas::CasRetry;
 use crate::{Groups, check_lease};
 
 /// The outcome of a poll. Its cursor is made last, so that it never passes a record that the reply leaves out.
@@ -21,9 +21,9 @@ pub struct Polled {
     /// Those with records or an error. A caller that cuts one short lowers its `next_offset`.
     pub partitions: Vec<PartitionReply>,
     membership: Membership,
-    cursor: Cursor,
-    /// For each of `partitions`, its slot and its committed offset.
-    slots: Vec<(Slot, u64)>,
+    cursor: PollCursor,
+    /// For each of `partitions`, where it is in the roster and its committed offset.
+    refs: Vec<(PartitionRef, u64)>,
 }
 
 impl Polled {
@@ -43,9 +43,9 @@ impl Polled {
 
     pub fn membership(&self) -> Membership {
         let mut cursor = self.cursor.clone();
-        for (reply, (slot, committed)) in self.partitions.iter().zip(&self.slots) {
+        for (reply, (at, committed)) in self.partitions.iter().zip(&self.refs) {
             if let Some(fetched) = reply.result.as_ref().ok().filter(|fetched| fetched.next_offset > *committed) {
-                cursor.ahead.insert(*slot, Ahead { committed: *committed, next_offset: fetched.next_offset });
+                cursor.ahead.insert(*at, Ahead { committed: *committed, next_offset: fetched.next_offset });
             }
         }
         Membership { cursor: cursor.encode(), ..self.membership.clone() }
@@ -61,50 +61,50 @@ impl Groups {
     async fn poll_now(&self, group: &str, poll: &Poll) -> Result<Polled> {
         let env = self.env();
         let started_ms = env.now_ms();
-        let (mut cursor, mut seat, mut membership) = self.check_in(group, poll).await?;
+        let (mut cursor, mut view, mut membership) = self.check_in(group, poll).await?;
         // The lease was renewed on the way in, and most of it must be left for the work.
-        let wait_ms = (poll.wait_ms.min(limits::WAIT_MS) as i64).min(seat.member.terms.lease_ms / 3);
-        let mut tries = Tries::new(env);
+        let wait_ms = (poll.wait_ms.min(limits::WAIT_MS) as i64).min(view.member.settings.lease_ms / 3);
+        let mut retry = CasRetry::new(env);
         loop {
-            seat = self.sweep(group, &mut cursor, seat, poll).await?;
-            let Some(read) = self.read(&seat, cursor.turn, poll).await? else {
+            view = self.sweep(group, &mut cursor, view, poll).await?;
+            let Some(read) = self.read(&view, cursor.turn, poll).await? else {
                 cursor.sweep_ms = 0;
-                tries.pause().await?;
+                retry.pause().await?;
                 continue;
             };
-            let told = describe(&seat, &mut membership);
-            if membership.missing.len() == seat.member.topics.len() && !seat.is_gone() {
+            let told = describe(&view, &mut membership);
+            if membership.missing.len() == view.member.topics.len() && !view.is_gone() {
                 return Err(Error::unknown_topic(&membership.missing[0]));
             }
             let has_news = poll.commit.is_some() && told != cursor.told;
-            let is_over = !env.within(started_ms, wait_ms) || poll.max_records == Some(0) || seat.is_gone();
+            let is_over = !env.within(started_ms, wait_ms) || poll.max_records == Some(0) || view.is_gone();
             if !read.partitions.is_empty() || has_news || is_over {
-                membership.lease_ms = (seat.expires_ms - env.now_ms()).max(0) as u64;
+                membership.lease_ms = (view.expires_ms - env.now_ms()).max(0) as u64;
                 cursor.told = told;
-                return Ok(finish(&seat, cursor, membership, read));
+                return Ok(finish(&view, cursor, membership, read));
             }
-            self.wait(group, &seat, (started_ms + wait_ms).min(cursor.sweep_ms)).await;
-            seat = self.look_again(group, &cursor, seat, poll).await?;
+            self.wait(group, &view, (started_ms + wait_ms).min(cursor.sweep_ms)).await;
+            view = self.look_again(group, &cursor, view, poll).await?;
         }
     }
 
     /// Commits, releases and renews in one write, after joining if need be.
-    async fn check_in(&self, group: &str, poll: &Poll) -> Result<(Cursor, Seat, Membership)> {
+    async fn check_in(&self, group: &str, poll: &Poll) -> Result<(PollCursor, MemberView, Membership)> {
         let mut follows = None;
         if let Some(cursor) = poll.cursor.as_deref().filter(|cursor| !cursor.is_empty()) {
-            let cursor = Cursor::decode(group, cursor)?;
-            let act = |seat: &mut Seat| {
-                check_topics(seat, poll)?;
+            let cursor = PollCursor::decode(group, cursor)?;
+            let act = |view: &mut MemberView| {
+                check_topics(view, poll)?;
                 let refused: Vec<Offset> = match &poll.commit {
-                    Some(offsets) => seat.commit(offsets)?,
-                    None => seat.commit(&delivered(&seat.roster, &cursor))?,
+                    Some(offsets) => view.commit(offsets)?,
+                    None => view.commit(&delivered(&view.roster, &cursor))?,
                 };
-                seat.release(&named(seat, poll), self.env().now_ms());
-                seat.renew(self.env().now_ms());
+                view.release(&named(view, poll), self.env().now_ms());
+                view.renew(self.env().now_ms());
                 Ok(refused)
             };
-            if let Some((seat, refused)) = self.update_seat(group, &cursor, act).await? {
-                return Ok((cursor, seat, Membership { refused, ..Membership::default() }));
+            if let Some((view, refused)) = self.update_view(group, &cursor, act).await? {
+                return Ok((cursor, view, Membership { refused, ..Membership::default() }));
             }
             // A member that manages its own commits has work in hand that it must first know to be void.
             if poll.commit.is_some() {
@@ -113,39 +113,45 @@ impl Groups {
             follows = Some(cursor.member);
         }
         let cursor = self.join(group, poll, follows).await?;
-        let seat = self.seat(group, &cursor).await?;
-        let seat = seat.ok_or_else(|| Error::unavailable("the member was fenced as it joined"))?;
-        Ok((cursor, seat, Membership { rejoined: follows.is_some(), ..Membership::default() }))
+        let view = self.view(group, &cursor).await?;
+        let view = view.ok_or_else(|| Error::unavailable("the member was fenced as it joined"))?;
+        Ok((cursor, view, Membership { rejoined: follows.is_some(), ..Membership::default() }))
     }
 
     /// Brings the roster up to date, if that is due.
-    async fn sweep(&self, group: &str, cursor: &mut Cursor, mut seat: Seat, poll: &Poll) -> Result<Seat> {
-        if seat.member.topics.iter().all(|place| seat.roster.topic((*place, 0)).partitions.is_empty()) {
+    async fn sweep(
+        &self,
+        group: &str,
+        cursor: &mut PollCursor,
+        mut view: MemberView,
+        poll: &Poll,
+    ) -> Result<MemberView> {
+        if view.member.topics.iter().all(|topic_index| view.roster.topic((*topic_index, 0)).partitions.is_empty()) {
             cursor.sweep_ms = 0;
         }
         // A sweep can revoke partitions, and releasing those calls for another.
         for _ in 0..2 {
-            if self.env().now_ms() >= cursor.sweep_ms || seat.held.values().any(|held| held.is_released) {
+            if self.env().now_ms() >= cursor.sweep_ms || view.held.values().any(|held| held.is_released) {
                 let reconciled = self.reconcile(group, None).await?;
                 // Reading on would leave the new partitions unread, and nobody would know.
-                if let Some(place) = reconciled.overgrown.intersection(&seat.member.topics).next() {
-                    return Err(no_room(&seat.roster.topic((*place, 0)).name));
+                if let Some(topic_index) = reconciled.overgrown.intersection(&view.member.topics).next() {
+                    return Err(no_room(&view.roster.topic((*topic_index, 0)).name));
                 }
                 cursor.sweep_ms = reconciled.sweep_ms;
-                if reconciled.roster.version != seat.roster.version {
-                    seat = self.look_again(group, cursor, seat, poll).await?;
+                if reconciled.roster.version != view.roster.version {
+                    view = self.look_again(group, cursor, view, poll).await?;
                 }
             }
         }
-        Ok(seat)
+        Ok(view)
     }
 
-    async fn look_again(&self, group: &str, cursor: &Cursor, seat: Seat, poll: &Poll) -> Result<Seat> {
-        let release = |seat: &mut Seat| {
-            seat.release(&named(seat, poll), self.env().now_ms());
+    async fn look_again(&self, group: &str, cursor: &PollCursor, view: MemberView, poll: &Poll) -> Result<MemberView> {
+        let release = |view: &mut MemberView| {
+            view.release(&named(view, poll), self.env().now_ms());
             Ok(())
         };
-        Ok(self.update_seat(group, cursor, release).await?.map_or_else(|| seat.emptied(), |(seat, ())| seat))
+        Ok(self.update_view(group, cursor, release).await?.map_or_else(|| view.emptied(), |(view, ())| view))
     }
 }
 
@@ -162,49 +168,49 @@ fn check(group: &str, poll: &Poll) -> Result<()> {
 }
 
 /// Access is checked against the request's topics, so a member must be given no others.
-fn check_topics(seat: &Seat, poll: &Poll) -> Result<()> {
-    let places: Option<BTreeSet<u8>> = poll.topics.iter().map(|topic| seat.roster.place_of(topic)).collect();
-    if places.as_ref() != Some(&seat.member.topics) {
+fn check_topics(view: &MemberView, poll: &Poll) -> Result<()> {
+    let topic_indexes: Option<BTreeSet<u8>> = poll.topics.iter().map(|topic| view.roster.topic_index(topic)).collect();
+    if topic_indexes.as_ref() != Some(&view.member.topics) {
         return Err(Error::invalid("topics differs from what this member joined with; leave, and join again"));
     }
     Ok(())
 }
 
-fn named(seat: &Seat, poll: &Poll) -> BTreeSet<Slot> {
+fn named(view: &MemberView, poll: &Poll) -> BTreeSet<PartitionRef> {
     let all = poll.release.iter().flat_map(|named| named.partitions.iter().map(move |number| (&named.topic, *number)));
-    all.filter_map(|(topic, partition)| seat.roster.slot(topic, partition)).collect()
+    all.filter_map(|(topic, partition)| view.roster.partition_ref(topic, partition)).collect()
 }
 
 /// Fills in the member's standing, and gives a checksum of it.
-fn describe(seat: &Seat, membership: &mut Membership) -> u32 {
+fn describe(view: &MemberView, membership: &mut Membership) -> u32 {
     let (mut topics, mut summary) = (BTreeMap::<u8, Assigned>::new(), Vec::new());
-    for (slot, held) in seat.owned() {
-        let blank = || Assigned { topic: seat.roster.topic(slot).name.clone(), ..Assigned::default() };
-        let (assigned, partition) = (topics.entry(slot.0).or_insert_with(blank), u32::from(slot.1));
+    for (at, held) in view.owned() {
+        let blank = || Assigned { topic: view.roster.topic(at).name.clone(), ..Assigned::default() };
+        let (assigned, partition) = (topics.entry(at.0).or_insert_with(blank), u32::from(at.1));
         assigned.partitions.push(partition);
         assigned.revoking.extend(held.owner.revoked_ms.map(|_| partition));
         assigned.gained.extend(held.is_new.then_some((partition, held.committed)));
-        summary.extend([slot.0, u8::from(held.owner.revoked_ms.is_some())]);
-        summary.extend(slot.1.to_le_bytes().into_iter().chain(held.owner.since.to_le_bytes()));
+        summary.extend([at.0, u8::from(held.owner.revoked_ms.is_some())]);
+        summary.extend(at.1.to_le_bytes().into_iter().chain(held.owner.since.to_le_bytes()));
     }
-    let owns = |slot: &Slot| seat.held.get(slot).is_some_and(|held| !held.is_released);
-    let meant = seat.roster.partitions().filter(|(_, partition)| partition.target == Some(seat.number));
-    let subscribed = seat.member.topics.iter().map(|place| seat.roster.topic((*place, 0)));
-    membership.member.clone_from(&seat.member.terms.name);
-    membership.pending = meant.filter(|(slot, _)| !owns(slot) && !seat.is_gone()).count() as u32;
-    membership.idle = topics.is_empty() && membership.pending == 0 && !seat.is_gone();
+    let owns = |at: &PartitionRef| view.held.get(at).is_some_and(|held| !held.is_released);
+    let meant = view.roster.partitions().filter(|(_, partition)| partition.target == Some(view.number));
+    let subscribed = view.member.topics.iter().map(|topic_index| view.roster.topic((*topic_index, 0)));
+    membership.member.clone_from(&view.member.settings.name);
+    membership.pending = meant.filter(|(at, _)| !owns(at) && !view.is_gone()).count() as u32;
+    membership.idle = topics.is_empty() && membership.pending == 0 && !view.is_gone();
     membership.assignment = topics.into_values().collect();
     membership.missing = subscribed.filter(|topic| topic.partitions.is_empty()).map(|t| t.name.clone()).collect();
     summary.extend([1, u8::from(membership.idle)]);
     crc32c(&summary)
 }
 
-fn finish(seat: &Seat, mut cursor: Cursor, membership: Membership, read: Read) -> Polled {
-    let ahead = seat.owned().filter(|(_, held)| held.next_offset > held.committed);
+fn finish(view: &MemberView, mut cursor: PollCursor, membership: Membership, read: Read) -> Polled {
+    let ahead = view.owned().filter(|(_, held)| held.next_offset > held.committed);
     cursor.ahead =
-        ahead.map(|(slot, held)| (slot, Ahead { committed: held.committed, next_offset: held.next_offset })).collect();
-    (cursor.version, cursor.turn) = (seat.roster.version, read.next_turn);
-    let (slots, partitions) =
-        read.partitions.into_iter().map(|(slot, reply)| ((slot, seat.held[&slot].committed), reply)).unzip();
-    Polled { partitions, membership: Membership { expired: read.expired, ..membership }, cursor, slots }
+        ahead.map(|(at, held)| (at, Ahead { committed: held.committed, next_offset: held.next_offset })).collect();
+    (cursor.version, cursor.turn) = (view.roster.version, read.next_turn);
+    let (refs, partitions) =
+        read.partitions.into_iter().map(|(at, reply)| ((at, view.held[&at].committed), reply)).unzip();
+    Polled { partitions, membership: Membership { expired: read.expired, ..membership }, cursor, refs }
 }

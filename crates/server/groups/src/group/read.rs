@@ -13,10 +13,10 @@ use wadi_core::env::Metric;
 use wadi_core::format::{Stored, keys};
 use wadi_core::store::Consistency;
 
-use super::roster::{Roster, Slot};
-use super::seat::Seat;
+use super::roster::{PartitionRef, Roster};
+use super::view::MemberView;
 use crate::Groups;
-use crate::start::{at, has_lost};
+use crate::start::{has_lost, partition_request};
 
 /// How often a waiting poll looks at the roster.
 const WATCH_MS: i64 = 400;
@@ -24,73 +24,74 @@ const WATCH_MS: i64 = 400;
 #[derive(Default)]
 pub struct Read {
     /// Those with something to report.
-    pub partitions: Vec<(Slot, PartitionReply)>,
+    pub partitions: Vec<(PartitionRef, PartitionReply)>,
     pub expired: Vec<Expired>,
     pub next_turn: u8,
 }
 
-fn readable(seat: &Seat) -> Vec<Slot> {
-    seat.owned().filter(|(_, held)| held.owner.revoked_ms.is_none()).map(|(slot, _)| slot).collect()
+fn readable(view: &MemberView) -> Vec<PartitionRef> {
+    view.owned().filter(|(_, held)| held.owner.revoked_ms.is_none()).map(|(at, _)| at).collect()
 }
 
 /// Asks for offsets alone.
-fn request(seat: &Seat, slots: &[Slot]) -> FetchRequest {
-    let ask =
-        |slot: &Slot| at(&seat.roster.topic(*slot).name, slot.1.into(), Position::Offset(seat.held[slot].next_offset));
-    FetchRequest { max_records: 0, ..FetchRequest::new(slots.iter().map(ask).collect()) }
+fn request(view: &MemberView, refs: &[PartitionRef]) -> FetchRequest {
+    let ask = |at: &PartitionRef| {
+        partition_request(&view.roster.topic(*at).name, at.1.into(), Position::Offset(view.held[at].next_offset))
+    };
+    FetchRequest { max_records: 0, ..FetchRequest::new(refs.iter().map(ask).collect()) }
 }
 
 impl Groups {
     /// `None` if a topic is no longer the one that the roster has offsets for.
-    pub(super) async fn read(&self, seat: &Seat, turn: u8, poll: &Poll) -> Result<Option<Read>> {
+    pub(super) async fn read(&self, view: &MemberView, turn: u8, poll: &Poll) -> Result<Option<Read>> {
         let mut read = Read { next_turn: turn, ..Read::default() };
-        let mut slots = readable(seat);
-        if slots.is_empty() || poll.max_records == Some(0) {
+        let mut refs = readable(view);
+        if refs.is_empty() || poll.max_records == Some(0) {
             return Ok(Some(read));
         }
         let mut ends = BTreeMap::new();
-        let page_of = |slot: &Slot| seat.held[slot].owner.page;
-        if slots.iter().any(|slot| page_of(slot) != page_of(&slots[0])) {
-            let probes: Vec<_> = slots.chunks(limits::FETCH_PARTITIONS).map(|slots| request(seat, slots)).collect();
+        let page_of = |at: &PartitionRef| view.held[at].owner.page;
+        if refs.iter().any(|at| page_of(at) != page_of(&refs[0])) {
+            let probes: Vec<_> = refs.chunks(limits::FETCH_PARTITIONS).map(|refs| request(view, refs)).collect();
             let probed = concurrently(probes.len(), probes.iter().map(|probe| self.log.fetch(probe))).await;
             let mut ready = BTreeSet::new();
-            for (slot, reply) in slots.iter().zip(probed.into_iter().collect::<Result<Vec<_>>>()?.iter().flatten()) {
-                ends.extend(reply.result.iter().map(|fetched| (*slot, fetched.end_offset)));
+            for (at, reply) in refs.iter().zip(probed.into_iter().collect::<Result<Vec<_>>>()?.iter().flatten()) {
+                ends.extend(reply.result.iter().map(|fetched| (*at, fetched.end_offset)));
                 let is_idle = reply.result.as_ref().is_ok_and(|fetched| fetched.offset >= fetched.end_offset);
-                ready.extend((!is_idle).then(|| page_of(slot)));
+                ready.extend((!is_idle).then(|| page_of(at)));
             }
             let page = ready.range(turn..).chain(&ready).next().copied();
-            slots.retain(|slot| Some(page_of(slot)) == page);
+            refs.retain(|at| Some(page_of(at)) == page);
             read.next_turn = page.map_or(turn, |page| page + 1);
         }
 
         let max_bytes = poll.max_bytes.unwrap_or(limits::FETCH_BYTES);
         let fetch =
-            FetchRequest { max_records: poll.max_records.unwrap_or(usize::MAX), max_bytes, ..request(seat, &slots) };
+            FetchRequest { max_records: poll.max_records.unwrap_or(usize::MAX), max_bytes, ..request(view, &refs) };
         let replies = self.log.fetch(&fetch).await?;
-        if slots.iter().zip(&replies).any(|(slot, reply)| has_lost(reply, seat.roster.topic(*slot).id)) {
+        if refs.iter().zip(&replies).any(|(at, reply)| has_lost(reply, view.roster.topic(*at).id)) {
             return Ok(None);
         }
-        for (slot, mut reply) in slots.into_iter().zip(replies) {
-            read.expired.extend(pass_expired(&mut reply, seat.held[&slot].next_offset));
-            ends.extend(reply.result.iter().map(|fetched| (slot, fetched.end_offset)));
+        for (at, mut reply) in refs.into_iter().zip(replies) {
+            read.expired.extend(pass_expired(&mut reply, view.held[&at].next_offset));
+            ends.extend(reply.result.iter().map(|fetched| (at, fetched.end_offset)));
             if !reply.result.as_ref().is_ok_and(|fetched| fetched.next_offset == fetched.offset) {
-                read.partitions.push((slot, reply));
+                read.partitions.push((at, reply));
             }
         }
         // A reply that is cut short must not always favour the same partitions.
         let first = self.env().random.next_u64() as usize % read.partitions.len().max(1);
         read.partitions.rotate_left(first);
-        let lag: u64 = ends.iter().map(|(slot, end)| end.saturating_sub(seat.held[slot].committed)).sum();
+        let lag: u64 = ends.iter().map(|(at, end)| end.saturating_sub(view.held[at].committed)).sum();
         self.env().metrics.record(Metric::GroupLagRecords, lag as f64);
         Ok(Some(read))
     }
 
     /// Returns when there may be records, when the roster has changed, or at `until_ms`.
-    pub(super) async fn wait(&self, group: &str, seat: &Seat, until_ms: i64) {
+    pub(super) async fn wait(&self, group: &str, view: &MemberView, until_ms: i64) {
         let env = self.env();
-        let probe = |slots: &[Slot]| FetchRequest { wait_ms: limits::WAIT_MS, ..request(seat, slots) };
-        let probes: Vec<_> = readable(seat).chunks(limits::FETCH_PARTITIONS).map(probe).collect();
+        let probe = |refs: &[PartitionRef]| FetchRequest { wait_ms: limits::WAIT_MS, ..request(view, refs) };
+        let probes: Vec<_> = readable(view).chunks(limits::FETCH_PARTITIONS).map(probe).collect();
         let records = async {
             if probes.is_empty() {
                 return pending().await;
@@ -103,12 +104,12 @@ impl Groups {
             loop {
                 env.sleep_about_ms(WATCH_MS).await;
                 // A commit from another call may let a revoked partition go.
-                if seat.held.values().any(|held| held.owner.revoked_ms.is_some()) {
+                if view.held.values().any(|held| held.owner.revoked_ms.is_some()) {
                     break;
                 }
                 let Ok(item) = env.table.get(&key, Consistency::Eventual).await else { continue };
                 let roster = item.and_then(|item| Roster::from_item(&key, &item).ok());
-                if roster.is_none_or(|roster| roster.version > seat.roster.version) {
+                if roster.is_none_or(|roster| roster.version > view.roster.version) {
                     break;
                 }
             }

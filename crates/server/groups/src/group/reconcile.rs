@@ -14,9 +14,9 @@ use wadi_core::store::{Action, TRANSACTION_ITEMS_MAX, Versioned};
 use wadi_core::topics::Topic;
 
 use super::assign::assign;
-use super::roster::{Knock, Member, Owner, PAGE_PARTITIONS, Page, Pages, Roster, advance};
+use super::roster::{JoinRequest, Member, OffsetPage, OffsetPages, Owner, PAGE_PARTITIONS, Roster, advance};
 use crate::Groups;
-use crate::cas::Tries;
+use crate::cas::CasRetry;
 use crate::start::{live_topic, resolve};
 
 /// The roster and its listing take the other two.
@@ -26,8 +26,8 @@ const SWEEP_MS: i64 = 5_000;
 const SWEEP_MS_PER_MEMBER: i64 = 200;
 /// Keeps all the members from reacting to one expiry at the same moment.
 const JITTER_MS_PER_MEMBER: u64 = 20;
-/// For this many tries, a joiner leaves the work to one that knocked earlier.
-const POLITE_TRIES: u32 = 6;
+/// For this many tries, a joiner leaves the work to one that asked earlier.
+const YIELDING_TRIES: u32 = 6;
 
 type Topics = BTreeMap<String, Option<Arc<Topic>>>;
 
@@ -35,7 +35,7 @@ pub struct Reconciled {
     pub roster: Versioned<Roster>,
     /// When to look again.
     pub sweep_ms: i64,
-    /// The places of topics that have grown past what the group can hold.
+    /// The indexes of topics that have grown past what the group can hold.
     pub overgrown: BTreeSet<u8>,
 }
 
@@ -43,7 +43,7 @@ pub struct Reconciled {
 struct Change<'a> {
     env: &'a Env,
     group: &'a str,
-    pages: &'a Pages,
+    pages: &'a OffsetPages,
     now_ms: i64,
     next: Roster,
     actions: Vec<Action>,
@@ -52,33 +52,33 @@ struct Change<'a> {
 }
 
 impl Groups {
-    /// `joiner` is the id under which the caller has knocked, if it has.
+    /// `joiner` is the id under which the caller has asked to join, if it has.
     pub(super) async fn reconcile(&self, group: &str, joiner: Option<u64>) -> Result<Reconciled> {
         let env = self.env();
-        let mut tries = Tries::new(env);
+        let mut retry = CasRetry::new(env);
         loop {
             let mut roster: Versioned<Roster> = Versioned::read(env, keys::roster(group)).await?;
-            if joiner.is_some_and(|id| roster.seat_of(id).is_some()) {
+            if joiner.is_some_and(|id| roster.index_of(id).is_some()) {
                 let sweep_ms = env.now_ms() + *limits::LEASE_MS.start() as i64;
                 return Ok(Reconciled { roster, sweep_ms, overgrown: BTreeSet::new() });
             }
-            let pages = Pages::read(env, keys::all_pages(group)).await?;
+            let pages = OffsetPages::read(env, keys::all_pages(group)).await?;
             let now_ms = env.now_ms();
-            let mut knocks: Vec<_> = pages.knocks().filter(|(id, ..)| roster.seat_of(*id).is_none()).collect();
-            knocks.sort_by_key(|(id, _, knock)| (knock.terms.joined_ms, *id));
-            let first = knocks.iter().find(|(_, page, _)| page.expires_ms > now_ms).map(|(id, ..)| *id);
-            if joiner.is_some() && first.is_some() && first != joiner && tries.used() < POLITE_TRIES {
-                tries.pause().await?;
+            let mut joins: Vec<_> = pages.join_requests().filter(|(id, ..)| roster.index_of(*id).is_none()).collect();
+            joins.sort_by_key(|(id, _, join)| (join.settings.joined_ms, *id));
+            let first = joins.iter().find(|(_, page, _)| page.expires_ms > now_ms).map(|(id, ..)| *id);
+            if joiner.is_some() && first.is_some() && first != joiner && retry.used() < YIELDING_TRIES {
+                retry.pause().await?;
                 continue;
             }
 
             let next = roster.value.clone();
             let mut change = Change { env, group, pages: &pages, now_ms, next, actions: vec![], is_partial: false };
             change.take_back();
-            let topics = self.topics_of(&change.next, knocks.iter().map(|(.., knock)| *knock)).await?;
+            let topics = self.topics_of(&change.next, joins.iter().map(|(.., join)| *join)).await?;
             let overgrown = self.follow(&mut change.next, &topics).await?;
-            for (id, page, knock) in knocks {
-                self.admit(&mut change, &topics, id, page, knock).await?;
+            for (id, page, join) in joins {
+                self.admit(&mut change, &topics, id, page, join).await?;
             }
             let sets = sets(&change.next, &topics);
             assign(&mut change.next, &sets);
@@ -89,71 +89,72 @@ impl Groups {
             if next != *roster {
                 actions.extend(advance(&mut roster, env, group, next));
             }
-            if tries.write(actions).await? && !is_partial {
+            if retry.write(actions).await? && !is_partial {
                 return Ok(Reconciled { roster, sweep_ms, overgrown });
             }
         }
     }
 
-    async fn topics_of<'a>(&self, roster: &'a Roster, knocks: impl Iterator<Item = &'a Knock>) -> Result<Topics> {
-        let mut names: BTreeSet<&String> = knocks.flat_map(|knock| &knock.topics).collect();
-        // A topic that is new to the group may need the place of a deleted one that nobody subscribes to.
-        let needs_room = names.iter().any(|name| roster.place_of(name).is_none());
-        let followed = (0..).zip(&roster.topics).filter(|(place, _)| needs_room || roster.is_subscribed(*place));
+    async fn topics_of<'a>(&self, roster: &'a Roster, joins: impl Iterator<Item = &'a JoinRequest>) -> Result<Topics> {
+        let mut names: BTreeSet<&String> = joins.flat_map(|join| &join.topics).collect();
+        // A topic that is new to the group may need the index of a deleted one that nobody subscribes to.
+        let needs_room = names.iter().any(|name| roster.topic_index(name).is_none());
+        let followed =
+            (0..).zip(&roster.topics).filter(|(topic_index, _)| needs_room || roster.is_subscribed(*topic_index));
         names.extend(followed.map(|(_, tracked)| &tracked.name));
         let topics = concurrently(16, names.iter().map(|name| live_topic(&self.log, name))).await;
         names.into_iter().zip(topics).map(|(name, topic)| Ok((name.clone(), topic?))).collect()
     }
 
-    /// Takes in topics that have gone, grown or been replaced. Gives the places of those that no longer fit.
+    /// Takes in topics that have gone, grown or been replaced. Gives the indexes of those that no longer fit.
     async fn follow(&self, roster: &mut Roster, topics: &Topics) -> Result<BTreeSet<u8>> {
         for tracked in roster.topics.iter_mut().filter(|tracked| matches!(topics.get(&tracked.name), Some(None))) {
             tracked.partitions.clear();
         }
         let mut overgrown = BTreeSet::new();
         for topic in topics.values().flatten() {
-            let Some(place) = roster.place_of(&topic.name) else { continue };
+            let Some(topic_index) = roster.topic_index(&topic.name) else { continue };
             match self.track(roster, topic, Some(0)).await {
-                Err(error) if error.code == Code::TooLarge => drop(overgrown.insert(place)),
+                Err(error) if error.code == Code::TooLarge => drop(overgrown.insert(topic_index)),
                 tracked => drop(tracked?),
             }
         }
         Ok(overgrown)
     }
 
-    /// Like [`Roster::track`], but if the group is full, deleted topics give up their places first.
+    /// Like [`Roster::track`], but if the group is full, deleted topics give up their indexes first.
     pub(super) async fn track(&self, roster: &mut Roster, topic: &Topic, fresh: Option<u64>) -> Result<u8> {
-        if let Ok(place) = roster.track(topic, fresh) {
-            return Ok(place);
+        if let Ok(topic_index) = roster.track(topic, fresh) {
+            return Ok(topic_index);
         }
         let live = concurrently(16, roster.topics.iter().map(|tracked| live_topic(&self.log, &tracked.name))).await;
-        for (place, live) in (0..).zip(live) {
-            if live?.is_none() && !roster.is_subscribed(place) {
-                roster.topics[usize::from(place)].partitions.clear();
+        for (topic_index, live) in (0..).zip(live) {
+            if live?.is_none() && !roster.is_subscribed(topic_index) {
+                roster.topics[usize::from(topic_index)].partitions.clear();
             }
         }
         roster.track(topic, fresh)
     }
 
-    /// Seats a joiner, or deletes its knock. The joiner finds out for itself why it was turned away.
+    /// Admits a joiner, or deletes its request. The joiner finds out for itself why it was turned away.
     async fn admit(
         &self,
         change: &mut Change<'_>,
         topics: &Topics,
         id: u64,
-        page: &Versioned<Page>,
-        knock: &Knock,
+        page: &Versioned<OffsetPage>,
+        join: &JoinRequest,
     ) -> Result<()> {
-        let rival = change.next.named(&knock.terms.name).map(|(seat, member)| (seat, member.clone()));
+        let rival = change.next.named(&join.settings.name).map(|(member_index, member)| (member_index, member.clone()));
         // A rival that this very change admits has a write of its own in it.
         let is_rival_new =
-            rival.as_ref().is_some_and(|(_, rival)| change.pages.of(rival.id).any(|p| p.knock.is_some()));
+            rival.as_ref().is_some_and(|(_, rival)| change.pages.of(rival.id).any(|p| p.join_request.is_some()));
         change.is_partial |= is_rival_new;
         if is_rival_new || !change.has_room(1 + rival.as_ref().map_or(0, |(_, rival)| rival.pages.into())) {
             return Ok(());
         }
         let is_welcome = match &rival {
-            Some((_, rival)) => rival.terms.joined_ms <= knock.terms.joined_ms,
+            Some((_, rival)) => rival.settings.joined_ms <= join.settings.joined_ms,
             None => change.next.members.len() < limits::GROUP_MEMBERS,
         };
         let is_welcome = is_welcome && page.expires_ms > change.now_ms && change.next.classic.is_none();
@@ -162,27 +163,31 @@ impl Groups {
             let topic = topics.get(name)?.as_ref()?;
             Some((next.track(topic, Some(0)).ok()?, topic))
         };
-        let Some(places) = knock.topics.iter().map(track).collect::<Option<Vec<_>>>().filter(|_| is_welcome) else {
+        let Some(topic_indexes) = join.topics.iter().map(track).collect::<Option<Vec<_>>>().filter(|_| is_welcome)
+        else {
             change.actions.push(page.delete());
             return Ok(());
         };
         // Where a group starts is fixed before anything is read, so that a crash cannot make `latest` skip.
-        for (place, topic) in places.iter().filter(|(place, _)| !change.next.is_subscribed(*place)) {
+        for (topic_index, topic) in
+            topic_indexes.iter().filter(|(topic_index, _)| !change.next.is_subscribed(*topic_index))
+        {
             let (starts, tracked) =
-                (resolve(&self.log, topic, knock.from).await?, &mut next.topics[usize::from(*place)]);
+                (resolve(&self.log, topic, join.from).await?, &mut next.topics[usize::from(*topic_index)]);
             tracked.metadata.clear();
             for (partition, (bounds, start)) in tracked.partitions.iter_mut().zip(starts) {
                 partition.offset = Some(partition.offset.map_or(start, |offset| offset.min(bounds.end_offset)));
             }
         }
         change.next = next;
-        if let Some((seat, _)) = rival {
-            change.evict(seat);
+        if let Some((member_index, _)) = rival {
+            change.evict(member_index);
         }
-        let seat = (0..).find(|seat| !change.next.members.contains_key(seat)).expect("members are limited");
-        let topics = places.into_iter().map(|(place, _)| place).collect();
-        change.next.members.insert(seat, Member { id, terms: knock.terms.clone(), topics, pages: 1 });
-        let admitted = Page { expires_ms: change.now_ms + knock.terms.lease_ms, ..Page::default() };
+        let member_index =
+            (0..).find(|member_index| !change.next.members.contains_key(member_index)).expect("members are limited");
+        let topics = topic_indexes.into_iter().map(|(topic_index, _)| topic_index).collect();
+        change.next.members.insert(member_index, Member { id, settings: join.settings.clone(), topics, pages: 1 });
+        let admitted = OffsetPage { expires_ms: change.now_ms + join.settings.lease_ms, ..OffsetPage::default() };
         change.actions.push(page.clone().replace(change.env, admitted));
         Ok(())
     }
@@ -198,32 +203,32 @@ impl Change<'_> {
     /// Takes back released partitions, and all those of members that have left or fallen silent.
     fn take_back(&mut self) {
         let members = self.next.members.clone();
-        for (slot, partition) in self.next.partitions_mut() {
+        for (at, partition) in self.next.partitions_mut() {
             let Some(owner) = partition.owner else { continue };
-            let page = members.get(&owner.seat).and_then(|member| self.pages.get(member.id, owner.page));
-            if let Some(page) = page.filter(|page| page.has_released(slot, &owner)) {
-                (partition.offset, partition.owner) = (page.offset(slot, &owner).or(partition.offset), None);
+            let page = members.get(&owner.member_index).and_then(|member| self.pages.get(member.id, owner.page));
+            if let Some(page) = page.filter(|page| page.has_released(at, &owner)) {
+                (partition.offset, partition.owner) = (page.offset(at, &owner).or(partition.offset), None);
             }
         }
-        for (seat, member) in members {
+        for (member_index, member) in members {
             if self.pages.expires_ms(member.id) <= self.now_ms && self.has_room(member.pages.into()) {
-                self.evict(seat);
+                self.evict(member_index);
             }
         }
     }
 
     /// The pages go only if they are as they were read, so no commit is lost and none can follow.
-    fn evict(&mut self, seat: u16) {
-        let Some(member) = self.next.members.remove(&seat) else { return };
+    fn evict(&mut self, member_index: u16) {
+        let Some(member) = self.next.members.remove(&member_index) else { return };
         let page = |number| {
             let absent = || Versioned::absent(keys::page(self.group, member.id, number));
             self.pages.get(member.id, number).cloned().unwrap_or_else(absent)
         };
-        let pages: Vec<Versioned<Page>> = (0..member.pages).map(page).collect();
-        for (slot, partition) in self.next.partitions_mut() {
-            partition.target.take_if(|target| *target == seat);
-            if let Some(owner) = partition.owner.take_if(|owner| owner.seat == seat) {
-                partition.offset = pages[usize::from(owner.page)].offset(slot, &owner).or(partition.offset);
+        let pages: Vec<Versioned<OffsetPage>> = (0..member.pages).map(page).collect();
+        for (at, partition) in self.next.partitions_mut() {
+            partition.target.take_if(|target| *target == member_index);
+            if let Some(owner) = partition.owner.take_if(|owner| owner.member_index == member_index) {
+                partition.offset = pages[usize::from(owner.page)].offset(at, &owner).or(partition.offset);
             }
         }
         self.actions.extend(pages.iter().map(Versioned::delete));
@@ -233,19 +238,21 @@ impl Change<'_> {
     fn grant(&mut self) {
         let mut filled: BTreeMap<(u16, u8), usize> = BTreeMap::new();
         for owner in self.next.partitions().filter_map(|(_, partition)| partition.owner) {
-            *filled.entry((owner.seat, owner.page)).or_default() += 1;
+            *filled.entry((owner.member_index, owner.page)).or_default() += 1;
         }
         let (since, mut members) = (self.next.version + 1, std::mem::take(&mut self.next.members));
         for (_, partition) in self.next.partitions_mut() {
             if let Some(owner) = &mut partition.owner {
-                let is_revoked = partition.target != Some(owner.seat);
+                let is_revoked = partition.target != Some(owner.member_index);
                 owner.revoked_ms = is_revoked.then(|| owner.revoked_ms.unwrap_or(self.now_ms));
                 continue;
             }
-            let Some((seat, member)) = partition.target.and_then(|seat| Some((seat, members.get_mut(&seat)?))) else {
+            let Some((member_index, member)) =
+                partition.target.and_then(|member_index| Some((member_index, members.get_mut(&member_index)?)))
+            else {
                 continue;
             };
-            let has_room = |page: &u8| filled.get(&(seat, *page)).is_none_or(|count| *count < PAGE_PARTITIONS);
+            let has_room = |page: &u8| filled.get(&(member_index, *page)).is_none_or(|count| *count < PAGE_PARTITIONS);
             // A member's pages must fit the transaction that evicts it.
             let Some(page) = (0..PAGE_ACTIONS as u8 - 1).find(has_room) else { continue };
             if page == member.pages {
@@ -254,11 +261,11 @@ impl Change<'_> {
                     continue;
                 }
                 let key = keys::page(self.group, member.id, page);
-                self.actions.push(Versioned::<Page>::absent(key).replace(self.env, Page::default()));
+                self.actions.push(Versioned::<OffsetPage>::absent(key).replace(self.env, OffsetPage::default()));
                 member.pages += 1;
             }
-            *filled.entry((seat, page)).or_default() += 1;
-            partition.owner = Some(Owner { seat, page, since, revoked_ms: None });
+            *filled.entry((member_index, page)).or_default() += 1;
+            partition.owner = Some(Owner { member_index, page, since, revoked_ms: None });
         }
         self.next.members = members;
     }
@@ -272,8 +279,8 @@ impl Change<'_> {
     }
 }
 
-/// The co-partitioned set of each topic that is in one, by its place in the roster.
+/// The co-partitioned set of each topic that is in one, by its index in the roster.
 fn sets(roster: &Roster, topics: &Topics) -> BTreeMap<u8, String> {
-    let set = |topic: &Arc<Topic>| Some((roster.place_of(&topic.name)?, topic.config.copartition.clone()?));
+    let set = |topic: &Arc<Topic>| Some((roster.topic_index(&topic.name)?, topic.config.copartition.clone()?));
     topics.values().flatten().filter_map(set).collect()
 }

@@ -13,16 +13,16 @@ use wadi_core::topics::Topic;
 /// A full page fits two write units, with the longest group name and the largest offsets.
 pub const PAGE_PARTITIONS: usize = 128;
 
-/// A topic's place in the roster, and a partition of it.
-pub type Slot = (u8, u16);
+/// A topic's index in the roster, and a partition of it.
+pub type PartitionRef = (u8, u16);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Roster {
     /// Rises with every change.
     pub version: u64,
-    /// A topic keeps its place for as long as a member subscribes to it.
-    pub topics: Vec<Tracked>,
-    /// By seat number.
+    /// A topic keeps its index for as long as a member subscribes to it.
+    pub topics: Vec<TrackedTopic>,
+    /// By member index.
     pub members: BTreeMap<u16, Member>,
     /// The generation, while the group has classic members. It then has no others.
     pub classic: Option<i32>,
@@ -33,7 +33,7 @@ impl Stored for Roster {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tracked {
+pub struct TrackedTopic {
     pub name: String,
     pub id: TopicId,
     /// Empty once the topic is known to be deleted.
@@ -46,13 +46,13 @@ pub struct Partition {
     /// The committed offset, unless the owner's page has a later one.
     pub offset: Option<u64>,
     pub owner: Option<Owner>,
-    /// The seat that should own it.
+    /// The index of the member that should own it.
     pub target: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
-    pub seat: u16,
+    pub member_index: u16,
     pub page: u8,
     /// The roster version that granted it. What a page or a cursor says from before then is void.
     pub since: u64,
@@ -63,14 +63,14 @@ pub struct Owner {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub id: u64,
-    pub terms: Terms,
+    pub settings: MemberSettings,
     pub topics: BTreeSet<u8>,
     pub pages: u8,
 }
 
 /// What a member joined with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct MemberSettings {
     pub name: String,
     pub lease_ms: i64,
     pub together: bool,
@@ -80,81 +80,84 @@ pub struct Terms {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Page {
+pub struct OffsetPage {
     /// The roster version that it was written under.
     pub version: u64,
     /// A member lasts as long as its longest-lived page.
     pub expires_ms: i64,
     pub left: bool,
     /// Set until the member is admitted. No commit ever replaces such a page.
-    pub knock: Option<Knock>,
-    pub offsets: BTreeMap<Slot, u64>,
+    pub join_request: Option<JoinRequest>,
+    pub offsets: BTreeMap<PartitionRef, u64>,
     /// Their offsets are final, and wait to be moved to the roster.
-    pub released: BTreeSet<Slot>,
+    pub released: BTreeSet<PartitionRef>,
 }
 
-impl Stored for Page {
+impl Stored for OffsetPage {
     const VERSION: u8 = 1;
 }
 
 /// A request to join. Whoever next changes the roster admits all that are waiting.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Knock {
-    pub terms: Terms,
+pub struct JoinRequest {
+    pub settings: MemberSettings,
     pub topics: BTreeSet<String>,
     pub from: Start,
 }
 
-impl Page {
+impl OffsetPage {
     /// Whether what the page says of a partition concerns this grant of it.
     pub fn speaks_for(&self, owner: &Owner) -> bool {
         owner.since <= self.version
     }
 
-    pub fn offset(&self, slot: Slot, owner: &Owner) -> Option<u64> {
-        self.offsets.get(&slot).copied().filter(|_| self.speaks_for(owner))
+    pub fn offset(&self, at: PartitionRef, owner: &Owner) -> Option<u64> {
+        self.offsets.get(&at).copied().filter(|_| self.speaks_for(owner))
     }
 
-    pub fn has_released(&self, slot: Slot, owner: &Owner) -> bool {
-        self.speaks_for(owner) && self.released.contains(&slot)
+    pub fn has_released(&self, at: PartitionRef, owner: &Owner) -> bool {
+        self.speaks_for(owner) && self.released.contains(&at)
     }
 }
 
 impl Roster {
-    pub fn partitions(&self) -> impl Iterator<Item = (Slot, &Partition)> {
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionRef, &Partition)> {
         (0..).zip(&self.topics).flat_map(|(topic, tracked)| {
             (0..).zip(&tracked.partitions).map(move |(partition, state)| ((topic, partition), state))
         })
     }
 
-    pub fn partitions_mut(&mut self) -> impl Iterator<Item = (Slot, &mut Partition)> {
+    pub fn partitions_mut(&mut self) -> impl Iterator<Item = (PartitionRef, &mut Partition)> {
         (0..).zip(&mut self.topics).flat_map(|(topic, tracked)| {
             (0..).zip(&mut tracked.partitions).map(move |(partition, state)| ((topic, partition), state))
         })
     }
 
-    pub fn topic(&self, slot: Slot) -> &Tracked {
-        &self.topics[usize::from(slot.0)]
+    pub fn topic(&self, at: PartitionRef) -> &TrackedTopic {
+        &self.topics[usize::from(at.0)]
     }
 
-    pub fn place_of(&self, topic: &str) -> Option<u8> {
-        self.topics.iter().position(|tracked| tracked.name == topic).map(|place| place as u8)
+    pub fn topic_index(&self, topic: &str) -> Option<u8> {
+        self.topics.iter().position(|tracked| tracked.name == topic).map(|topic_index| topic_index as u8)
     }
 
-    pub fn slot(&self, topic: &str, partition: u32) -> Option<Slot> {
-        Some((self.place_of(topic)?, partition.try_into().ok()?))
+    pub fn partition_ref(&self, topic: &str, partition: u32) -> Option<PartitionRef> {
+        Some((self.topic_index(topic)?, partition.try_into().ok()?))
     }
 
-    pub fn seat_of(&self, id: u64) -> Option<u16> {
-        self.members.iter().find(|(_, member)| member.id == id).map(|(seat, _)| *seat)
+    pub fn index_of(&self, id: u64) -> Option<u16> {
+        self.members.iter().find(|(_, member)| member.id == id).map(|(member_index, _)| *member_index)
     }
 
     pub fn named(&self, name: &str) -> Option<(u16, &Member)> {
-        self.members.iter().find(|(_, member)| member.terms.name == name).map(|(seat, member)| (*seat, member))
+        self.members
+            .iter()
+            .find(|(_, member)| member.settings.name == name)
+            .map(|(member_index, member)| (*member_index, member))
     }
 
-    pub fn is_subscribed(&self, place: u8) -> bool {
-        self.members.values().any(|member| member.topics.contains(&place))
+    pub fn is_subscribed(&self, topic_index: u8) -> bool {
+        self.members.values().any(|member| member.topics.contains(&topic_index))
     }
 
     pub fn forget(&mut self, Partitions { topic, partitions }: &Partitions) {
@@ -166,38 +169,40 @@ impl Roster {
         }
     }
 
-    /// Brings the roster up to date with a topic, and gives its place.
+    /// Brings the roster up to date with a topic, and gives its index.
     ///
     /// `fresh` is the offset of partitions that a known topic has gained, or that replace those of a deleted one.
     pub fn track(&mut self, topic: &Topic, fresh: Option<u64>) -> Result<u8> {
         let count = topic.config.partitions as usize;
-        let blank = Tracked { name: topic.name.clone(), id: topic.id, partitions: vec![], metadata: BTreeMap::new() };
+        let blank =
+            TrackedTopic { name: topic.name.clone(), id: topic.id, partitions: vec![], metadata: BTreeMap::new() };
         let others = self.topics.iter().filter(|tracked| tracked.name != topic.name);
         if others.map(|tracked| tracked.partitions.len()).sum::<usize>() + count > limits::GROUP_PARTITIONS {
             return Err(no_room(&topic.name));
         }
-        let (place, offset) = match self.place_of(&topic.name) {
-            Some(place) => (place, fresh),
+        let (topic_index, offset) = match self.topic_index(&topic.name) {
+            Some(topic_index) => (topic_index, fresh),
             None => (self.make_room(blank.clone())?, None),
         };
-        let tracked = &mut self.topics[usize::from(place)];
+        let tracked = &mut self.topics[usize::from(topic_index)];
         if tracked.id != topic.id {
             *tracked = blank;
         }
         if tracked.partitions.len() < count {
             tracked.partitions.resize(count, Partition { offset, ..Partition::default() });
         }
-        Ok(place)
+        Ok(topic_index)
     }
 
-    fn make_room(&mut self, tracked: Tracked) -> Result<u8> {
-        let is_free = |place: &u8| self.topic((*place, 0)).partitions.is_empty() && !self.is_subscribed(*place);
+    fn make_room(&mut self, tracked: TrackedTopic) -> Result<u8> {
+        let is_free =
+            |topic_index: &u8| self.topic((*topic_index, 0)).partitions.is_empty() && !self.is_subscribed(*topic_index);
         let free = (0..self.topics.len() as u8).find(is_free);
         if free.is_none() && self.topics.len() >= limits::GROUP_TOPICS {
             return Err(no_room(&tracked.name));
         }
         match free {
-            Some(place) => self.topics[usize::from(place)] = tracked,
+            Some(topic_index) => self.topics[usize::from(topic_index)] = tracked,
             None => self.topics.push(tracked),
         }
         Ok(free.unwrap_or(self.topics.len() as u8 - 1))
@@ -218,9 +223,9 @@ pub fn advance(roster: &mut Versioned<Roster>, env: &Env, group: &str, next: Ros
 }
 
 /// Pages by member id and number.
-pub struct Pages(BTreeMap<(u64, u8), Versioned<Page>>);
+pub struct OffsetPages(BTreeMap<(u64, u8), Versioned<OffsetPage>>);
 
-impl Pages {
+impl OffsetPages {
     pub async fn read(env: &Env, query: Query) -> Result<Self> {
         let parse = |(key, item): (Key, Item)| {
             let number = u128::from_str_radix(&key.sk, 16).map_err(|error| Error::damaged(&key, error))?;
@@ -229,16 +234,16 @@ impl Pages {
         env.query_items(query).await?.into_iter().map(parse).collect::<Result<_>>().map(Self)
     }
 
-    pub fn get(&self, id: u64, page: u8) -> Option<&Versioned<Page>> {
+    pub fn get(&self, id: u64, page: u8) -> Option<&Versioned<OffsetPage>> {
         self.0.get(&(id, page))
     }
 
-    pub fn of(&self, id: u64) -> impl Iterator<Item = &Versioned<Page>> {
+    pub fn of(&self, id: u64) -> impl Iterator<Item = &Versioned<OffsetPage>> {
         self.0.range((id, 0)..=(id, u8::MAX)).map(|(_, page)| page)
     }
 
-    pub fn knocks(&self) -> impl Iterator<Item = (u64, &Versioned<Page>, &Knock)> {
-        self.0.iter().filter_map(|((id, _), page)| Some((*id, page, page.knock.as_ref()?)))
+    pub fn join_requests(&self) -> impl Iterator<Item = (u64, &Versioned<OffsetPage>, &JoinRequest)> {
+        self.0.iter().filter_map(|((id, _), page)| Some((*id, page, page.join_request.as_ref()?)))
     }
 
     /// When a member's lease ends. One that has left has none.
@@ -249,12 +254,13 @@ impl Pages {
 
     /// Whether these are the member's pages as of the roster, and not those of an earlier or later one.
     pub fn agree(&self, roster: &Roster, member: &Member) -> bool {
-        let fits = |page: &Versioned<Page>| page.knock.is_none() && page.version <= roster.version;
+        let fits = |page: &Versioned<OffsetPage>| page.join_request.is_none() && page.version <= roster.version;
         (0..member.pages).all(|page| self.get(member.id, page).is_some_and(fits))
     }
 
-    pub fn committed(&self, roster: &Roster, slot: Slot, partition: &Partition) -> Option<u64> {
-        let paged = |owner: Owner| self.get(roster.members.get(&owner.seat)?.id, owner.page)?.offset(slot, &owner);
+    pub fn committed(&self, roster: &Roster, at: PartitionRef, partition: &Partition) -> Option<u64> {
+        let paged =
+            |owner: Owner| self.get(roster.members.get(&owner.member_index)?.id, owner.page)?.offset(at, &owner);
         partition.owner.and_then(paged).or(partition.offset)
     }
 }

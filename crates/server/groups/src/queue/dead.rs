@@ -1,4 +1,4 @@
-//! Dead-lettering, exactly once: mark a run as dying, write it under a key of its own, and only then forget it.
+//! Dead-lettering, exactly once: mark a range as dying, write it under a key of its own, and only then forget it.
 //!
 //! A call that stops half-way leaves the mark, and a later one repeats the write, which the key makes harmless.
 
@@ -10,80 +10,80 @@ use wadi_core::concurrently;
 use wadi_core::produce::Once;
 use wadi_core::topics::Topic;
 
-use super::Place;
+use super::QueuePartitionRef;
 use super::Queues;
-use super::locks::{Locks, Run, State};
+use super::locks::{LockRange, Locks, State};
 
-/// How many runs one call takes on. Later calls see to the rest.
-pub const RUNS_MAX: usize = 64;
-const PARALLEL_RUNS: usize = 4;
+/// How many ranges one call takes on. Later calls see to the rest.
+pub const RANGES_MAX: usize = 64;
+const PARALLEL_RANGES: usize = 4;
 /// A slow dead-letter topic must not use up the locks of the records that the same call delivers.
-const BURY_MS: i64 = 3_000;
+const DEAD_LETTER_MS: i64 = 3_000;
 
 impl Queues {
-    /// A failure is only logged: the runs stay marked, and their neighbours carry on.
-    pub(super) async fn bury(&self, place: Place<'_>, runs: &[Run]) {
+    /// A failure is only logged: the ranges stay marked, and their neighbours carry on.
+    pub(super) async fn dead_letter(&self, source: QueuePartitionRef<'_>, ranges: &[LockRange]) {
         let env = self.env();
-        let until_ms = env.now_ms() + BURY_MS;
-        let writes = runs.iter().map(|run| async move {
+        let until_ms = env.now_ms() + DEAD_LETTER_MS;
+        let writes = ranges.iter().map(|range| async move {
             if env.now_ms() >= until_ms {
                 return None;
             }
-            let outcome = env.until(until_ms + BURY_MS, Box::pin(self.write_letters(place, run))).await?;
-            outcome.inspect_err(|error| tracing::warn!(%error, queue = place.0.name, "cannot dead-letter")).ok()?;
-            Some(run.first)
+            let outcome = env.until(until_ms + DEAD_LETTER_MS, Box::pin(self.write_letters(source, range))).await?;
+            outcome.inspect_err(|error| tracing::warn!(%error, queue = source.0.name, "cannot dead-letter")).ok()?;
+            Some(range.first)
         });
-        let written: Vec<u64> = concurrently(PARALLEL_RUNS, writes).await.into_iter().flatten().collect();
-        let forget = |locks: &mut Locks| locks.runs.retain(|run| !written.contains(&run.first));
+        let written: Vec<u64> = concurrently(PARALLEL_RANGES, writes).await.into_iter().flatten().collect();
+        let forget = |locks: &mut Locks| locks.ranges.retain(|range| !written.contains(&range.first));
         if !written.is_empty()
-            && let Err(error) = self.update_locks(place, None, forget).await
+            && let Err(error) = self.update_locks(source, None, forget).await
         {
-            tracing::warn!(%error, queue = place.0.name, "dead letters are written, and still marked as dying");
+            tracing::warn!(%error, queue = source.0.name, "dead letters are written, and still marked as dying");
         }
     }
 
-    async fn write_letters(&self, place: Place<'_>, run: &Run) -> Result<()> {
-        let (queue, topic, partition) = place;
-        let records = self.read_runs(place, &[*run], usize::MAX).await?.records;
+    async fn write_letters(&self, source: QueuePartitionRef<'_>, range: &LockRange) -> Result<()> {
+        let (queue, topic, partition) = source;
+        let records = self.read_ranges(source, &[*range], usize::MAX).await?.records;
         if records.is_empty() {
             return Ok(());
         }
-        let key = format!("{:x} {} {partition} {}", queue.config.id, topic.id, run.first);
+        let key = format!("{:x} {} {partition} {}", queue.config.id, topic.id, range.first);
         let once = Once::new("dead letters", key.as_bytes(), &[]);
         self.ensure_dead_letter_topic(queue).await?;
         let destination = self.log.reload_topic(&queue.config.dead_letter_topic).await?;
-        let letters = records.iter().map(|record| letter(place, run, record, &destination));
+        let letters = records.iter().map(|record| letter(source, range, record, &destination));
         self.log.produce_once(&Append::records(&destination.name, letters), once).await.map(drop)
     }
 }
 
-fn origin((queue, topic, partition): Place, run: &Run, record: &Record) -> Vec<Header> {
-    let is_rejected = matches!(run.state, State::Dying { rejected: true, .. });
+fn origin((queue, topic, partition): QueuePartitionRef, range: &LockRange, record: &Record) -> Vec<Header> {
+    let is_rejected = matches!(range.state, State::DeadLettering { rejected: true, .. });
     let facts = [
         (headers::QUEUE, queue.name.clone()),
         (headers::TOPIC, topic.name.clone()),
         (headers::PARTITION, partition.to_string()),
         (headers::OFFSET, record.offset.to_string()),
         (headers::TIMESTAMP, record.timestamp.to_string()),
-        (headers::DELIVERIES, run.deliveries.to_string()),
+        (headers::DELIVERIES, range.deliveries.to_string()),
         (headers::REASON, if is_rejected { "rejected" } else { "delivery_limit" }.into()),
     ];
     facts.into_iter().map(|(key, value)| Header { key: key.into(), value: Some(value.into()) }).collect()
 }
 
 /// A record that the topic refuses, as a compacted one does without a key, must not stay dying for ever.
-fn letter(place: Place, run: &Run, record: &Record, destination: &Topic) -> NewRecord {
-    let headers = record.headers.iter().cloned().chain(origin(place, run, record)).collect();
+fn letter(source: QueuePartitionRef, range: &LockRange, record: &Record, destination: &Topic) -> NewRecord {
+    let headers = record.headers.iter().cloned().chain(origin(source, range, record)).collect();
     let letter = NewRecord { key: record.key.clone(), value: record.value.clone(), headers, ..NewRecord::default() };
     match destination.place(&letter, &mut Turn::new(0)) {
         Ok(_) => letter,
-        Err(error) => pointer(place, run, record, &error),
+        Err(error) => pointer(source, range, record, &error),
     }
 }
 
 /// A letter that only says where its record is.
-fn pointer(place: Place, run: &Run, record: &Record, why: &Error) -> NewRecord {
-    let mut headers = origin(place, run, record);
+fn pointer(source: QueuePartitionRef, range: &LockRange, record: &Record, why: &Error) -> NewRecord {
+    let mut headers = origin(source, range, record);
     headers.push(Header { key: headers::OMITTED.into(), value: Some(why.code.name().into()) });
-    NewRecord { headers, ..NewRecord::new("").with_key(format!("{}/{}/{}", place.1.name, place.2, record.offset)) }
+    NewRecord { headers, ..NewRecord::new("").with_key(format!("{}/{}/{}", source.1.name, source.2, record.offset)) }
 }

@@ -6,18 +6,18 @@ use serde::{Deserialize, Serialize};
 use wadi_api::limits;
 use wadi_core::format::Stored;
 
-/// How long whoever began to dead-letter a run has before another call takes over.
-const BURIAL_MS: i64 = 10_000;
-/// A run that expired may never have fitted a reply, so it is dead-lettered in pieces that fit in memory.
-const EXPIRED_RUN_RECORDS: u64 = 16;
+/// How long whoever began to dead-letter a range has before another call takes over.
+const TAKEOVER_MS: i64 = 10_000;
+/// A range that expired may never have fitted a reply, so it is dead-lettered in pieces that fit in memory.
+const EXPIRED_RANGE_RECORDS: u64 = 16;
 
-/// A record before `next_offset` that no run covers is finished.
+/// A record before `next_offset` that no range covers is finished.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Locks {
     /// Nothing from here on has been delivered.
     pub next_offset: u64,
     /// In order, and apart.
-    pub runs: Vec<Run>,
+    pub ranges: Vec<LockRange>,
 }
 
 impl Stored for Locks {
@@ -25,7 +25,7 @@ impl Stored for Locks {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
+pub struct LockRange {
     pub first: u64,
     pub count: u64,
     pub deliveries: u8,
@@ -40,8 +40,8 @@ pub enum State {
         lock: u32,
         until_ms: i64,
     },
-    /// Bound for the dead-letter topic. Such a run is never split or joined, so its first offset names its write.
-    Dying {
+    /// Bound for the dead-letter topic. Such a range is never split or joined, so its first offset names its write.
+    DeadLettering {
         rejected: bool,
         retry_ms: i64,
     },
@@ -49,11 +49,11 @@ pub enum State {
 
 impl State {
     pub fn dying(rejected: bool) -> Self {
-        Self::Dying { rejected, retry_ms: 0 }
+        Self::DeadLettering { rejected, retry_ms: 0 }
     }
 }
 
-impl Run {
+impl LockRange {
     pub fn offsets(&self) -> Range<u64> {
         self.first..self.first + self.count
     }
@@ -70,7 +70,7 @@ impl Run {
     pub fn due_ms(&self) -> i64 {
         match self.state {
             State::Waiting => 0,
-            State::Locked { until_ms: due_ms, .. } | State::Dying { retry_ms: due_ms, .. } => due_ms,
+            State::Locked { until_ms: due_ms, .. } | State::DeadLettering { retry_ms: due_ms, .. } => due_ms,
         }
     }
 }
@@ -110,34 +110,35 @@ impl Allowance {
 
 impl Locks {
     pub fn room(&self) -> u64 {
-        limits::QUEUE_UNFINISHED.saturating_sub(self.runs.iter().map(|run| run.count).sum())
+        limits::QUEUE_UNFINISHED.saturating_sub(self.ranges.iter().map(|range| range.count).sum())
     }
 
-    pub fn held_by(&self, lock: u32) -> Vec<Run> {
-        self.runs.iter().filter(|run| run.is_held_by(lock)).copied().collect()
+    pub fn held_by(&self, lock: u32) -> Vec<LockRange> {
+        self.ranges.iter().filter(|range| range.is_held_by(lock)).copied().collect()
     }
 
     /// Forgets records that the log has deleted.
     pub fn start_at(&mut self, start_offset: u64) {
         self.next_offset = self.next_offset.max(start_offset);
-        self.runs.retain(|run| run.offsets().end > start_offset);
-        if let Some(run) = self.runs.first_mut().filter(|run| !matches!(run.state, State::Dying { .. })) {
-            *run = run.part(run.first.max(start_offset)..run.offsets().end);
+        self.ranges.retain(|range| range.offsets().end > start_offset);
+        if let Some(range) = self.ranges.first_mut().filter(|range| !matches!(range.state, State::DeadLettering { .. }))
+        {
+            *range = range.part(range.first.max(start_offset)..range.offsets().end);
         }
     }
 
     /// Takes back locks that have run out.
     pub fn expire(&mut self, now_ms: i64, max_deliveries: u8) {
-        for mut run in std::mem::take(&mut self.runs) {
-            if matches!(run.state, State::Locked { until_ms, .. } if until_ms <= now_ms) {
-                run.state = State::Waiting;
+        for mut range in std::mem::take(&mut self.ranges) {
+            if matches!(range.state, State::Locked { until_ms, .. } if until_ms <= now_ms) {
+                range.state = State::Waiting;
             }
-            if run.state == State::Waiting && run.deliveries >= max_deliveries {
-                run.state = State::dying(false);
-                let piece = |first: u64| run.part(first..run.offsets().end.min(first + EXPIRED_RUN_RECORDS));
-                self.runs.extend(run.offsets().step_by(EXPIRED_RUN_RECORDS as usize).map(piece));
+            if range.state == State::Waiting && range.deliveries >= max_deliveries {
+                range.state = State::dying(false);
+                let piece = |first: u64| range.part(first..range.offsets().end.min(first + EXPIRED_RANGE_RECORDS));
+                self.ranges.extend(range.offsets().step_by(EXPIRED_RANGE_RECORDS as usize).map(piece));
             } else {
-                self.push(run);
+                self.push(range);
             }
         }
     }
@@ -145,69 +146,69 @@ impl Locks {
     /// Locks waiting records, oldest first, and then new ones up to `end_offset`.
     pub fn acquire(&mut self, locked: State, end_offset: u64, allowance: &mut Allowance) {
         let fresh = end_offset.saturating_sub(self.next_offset).min(self.room());
-        for run in std::mem::take(&mut self.runs) {
-            let deliveries = run.deliveries.saturating_add(1);
-            let count = if run.state == State::Waiting { allowance.take(run.count, deliveries) } else { 0 };
-            self.push(Run { first: run.first, count, deliveries, state: locked });
-            self.push(run.part(run.first + count..run.offsets().end));
+        for range in std::mem::take(&mut self.ranges) {
+            let deliveries = range.deliveries.saturating_add(1);
+            let count = if range.state == State::Waiting { allowance.take(range.count, deliveries) } else { 0 };
+            self.push(LockRange { first: range.first, count, deliveries, state: locked });
+            self.push(range.part(range.first + count..range.offsets().end));
         }
         let count = allowance.take(fresh, 1);
-        self.push(Run { first: self.next_offset, count, deliveries: 1, state: locked });
+        self.push(LockRange { first: self.next_offset, count, deliveries: 1, state: locked });
         self.next_offset += count;
     }
 
     /// Lets `change` replace or finish each of these records that `lock` holds. `offsets` rise.
-    pub fn change(&mut self, offsets: &[(u64, u32)], mut change: impl FnMut(usize, Run) -> Option<Run>) {
+    pub fn change(&mut self, offsets: &[(u64, u32)], mut change: impl FnMut(usize, LockRange) -> Option<LockRange>) {
         let mut wanted = offsets.iter().enumerate().peekable();
         let mut last_died = false;
-        for run in std::mem::take(&mut self.runs) {
-            let mut rest = run.offsets();
+        for range in std::mem::take(&mut self.ranges) {
+            let mut rest = range.offsets();
             while let Some((index, (offset, lock))) = wanted.next_if(|(_, (offset, _))| *offset < rest.end) {
-                if *offset < rest.start || !run.is_held_by(*lock) {
+                if *offset < rest.start || !range.is_held_by(*lock) {
                     continue;
                 }
-                last_died &= *offset == rest.start && *offset > run.first;
-                self.push(run.part(rest.start..*offset));
+                last_died &= *offset == rest.start && *offset > range.first;
+                self.push(range.part(rest.start..*offset));
                 rest.start = offset + 1;
-                let changed = change(index, run.part(*offset..offset + 1));
+                let changed = change(index, range.part(*offset..offset + 1));
                 // Neighbours that were delivered together and die together make one run.
-                match (changed, self.runs.last_mut()) {
+                match (changed, self.ranges.last_mut()) {
                     (Some(next), Some(last)) if last_died && last.state == next.state => last.count += 1,
                     (Some(next), _) => self.push(next),
                     (None, _) => {}
                 }
-                last_died = changed.is_some_and(|next| matches!(next.state, State::Dying { .. }));
+                last_died = changed.is_some_and(|next| matches!(next.state, State::DeadLettering { .. }));
             }
-            self.push(run.part(rest));
+            self.push(range.part(rest));
         }
     }
 
-    /// Takes on up to `most` of the dying runs that nobody else is seeing to.
-    pub fn claim_dying(&mut self, now_ms: i64, most: usize) -> Vec<Run> {
-        let claim = |run: &mut Run| match &mut run.state {
-            State::Dying { retry_ms, .. } if *retry_ms <= now_ms => {
-                *retry_ms = now_ms + BURIAL_MS;
-                Some(*run)
+    /// Takes on up to `most` of the dying ranges that nobody else is seeing to.
+    pub fn claim_dead_letters(&mut self, now_ms: i64, most: usize) -> Vec<LockRange> {
+        let claim = |range: &mut LockRange| match &mut range.state {
+            State::DeadLettering { retry_ms, .. } if *retry_ms <= now_ms => {
+                *retry_ms = now_ms + TAKEOVER_MS;
+                Some(*range)
             }
             _ => None,
         };
-        self.runs.iter_mut().filter_map(claim).take(most).collect()
+        self.ranges.iter_mut().filter_map(claim).take(most).collect()
     }
 
-    pub fn run_at(&self, offset: u64) -> Option<&Run> {
-        let run = self.runs.get(self.runs.partition_point(|run| run.offsets().end <= offset))?;
-        (run.first <= offset).then_some(run)
+    pub fn range_at(&self, offset: u64) -> Option<&LockRange> {
+        let range = self.ranges.get(self.ranges.partition_point(|range| range.offsets().end <= offset))?;
+        (range.first <= offset).then_some(range)
     }
 
-    fn push(&mut self, run: Run) {
-        let joins = |last: &Run| {
-            (last.offsets().end, last.deliveries, last.state) == (run.first, run.deliveries, run.state)
-                && !matches!(run.state, State::Dying { .. })
+    fn push(&mut self, range: LockRange) {
+        let joins = |last: &LockRange| {
+            (last.offsets().end, last.deliveries, last.state) == (range.first, range.deliveries, range.state)
+                && !matches!(range.state, State::DeadLettering { .. })
         };
-        match self.runs.last_mut() {
-            _ if run.count == 0 => {}
-            Some(last) if joins(last) => last.count += run.count,
-            _ => self.runs.push(run),
+        match self.ranges.last_mut() {
+            _ if range.count == 0 => {}
+            Some(last) if joins(last) => last.count += range.count,
+            _ => self.ranges.push(range),
         }
     }
 }

@@ -24,7 +24,7 @@ use wadi_core::store::{Action, Condition, Item, Key, Query, Versioned};
 use wadi_core::topics::Topic;
 use wadi_core::{Log, concurrently};
 
-use crate::cas::Tries;
+use crate::cas::CasRetry;
 use crate::check_lease;
 use crate::start::{live_topic, resolve};
 use locks::{Locks, State};
@@ -122,7 +122,7 @@ impl Queues {
         check_name("topic", &settings.topic)?;
         let put = async {
             let (env, mut tried_id) = (self.env(), None);
-            let mut tries = Tries::new(env);
+            let mut retry = CasRetry::new(env);
             loop {
                 let mut stored = Versioned::<Config>::read(env, keys::queue(name)).await?;
                 let mut config = stored.value.clone();
@@ -140,7 +140,7 @@ impl Queues {
                 if queue.config != *stored {
                     actions.push(stored.replace(env, queue.config.clone()));
                 }
-                if tries.write(actions).await? {
+                if retry.write(actions).await? {
                     let is_new = tried_id == Some(queue.config.id);
                     return Ok((queue, is_new));
                 }
@@ -202,16 +202,16 @@ impl Queues {
                 locks.value.expire(now_ms, queue.config.max_deliveries);
                 let mut counts = QueuePartition {
                     partition: bounds.partition,
-                    offset: locks.runs.first().map_or(locks.next_offset, |run| run.first),
+                    offset: locks.ranges.first().map_or(locks.next_offset, |range| range.first),
                     end_offset: bounds.end_offset,
                     waiting: bounds.end_offset.saturating_sub(locks.next_offset),
                     ..QueuePartition::default()
                 };
-                for run in &locks.runs {
-                    match run.state {
-                        State::Waiting => counts.waiting += run.count,
-                        State::Locked { .. } => counts.locked += run.count,
-                        State::Dying { .. } => counts.dying += run.count,
+                for range in &locks.ranges {
+                    match range.state {
+                        State::Waiting => counts.waiting += range.count,
+                        State::Locked { .. } => counts.locked += range.count,
+                        State::DeadLettering { .. } => counts.dying += range.count,
                     }
                 }
                 counts
@@ -228,11 +228,11 @@ impl Queues {
     pub async fn delete(&self, name: &str) -> Result<()> {
         let (env, id) = (self.env(), self.get(name).await?.config.id);
         let delete = async {
-            let mut tries = Tries::new(env);
+            let mut retry = CasRetry::new(env);
             loop {
                 let stored = Versioned::<Config>::read(env, keys::queue(name)).await?;
                 let unlist = Action::Delete(keys::queue_name(name), Condition::Always);
-                if !stored.exists() || stored.id != id || tries.write(vec![stored.delete(), unlist]).await? {
+                if !stored.exists() || stored.id != id || retry.write(vec![stored.delete(), unlist]).await? {
                     break;
                 }
             }
@@ -256,12 +256,12 @@ impl Queues {
     /// Lets `change` act on a partition's locks until what it changed is stored. It may meet its own earlier work.
     async fn update_locks<T>(
         &self,
-        (queue, topic, partition): Place<'_>,
+        (queue, topic, partition): QueuePartitionRef<'_>,
         mut seen: Option<Versioned<Locks>>,
         mut change: impl FnMut(&mut Locks) -> T,
     ) -> Result<T> {
         let env = self.env();
-        let mut tries = Tries::new(env);
+        let mut retry = CasRetry::new(env);
         loop {
             let mut locks = match seen.take() {
                 Some(locks) => locks,
@@ -271,7 +271,7 @@ impl Queues {
             };
             let mut next = locks.value.clone();
             let outcome = change(&mut next);
-            if next == *locks || tries.write(vec![locks.replace(env, next)]).await? {
+            if next == *locks || retry.write(vec![locks.replace(env, next)]).await? {
                 return Ok(outcome);
             }
         }
@@ -279,7 +279,7 @@ impl Queues {
 }
 
 /// One partition of a queue's topic.
-type Place<'a> = (&'a Queue, &'a Topic, u32);
+type QueuePartitionRef<'a> = (&'a Queue, &'a Topic, u32);
 
 fn apply(name: &str, settings: &QueueSettings, mut config: Config) -> Result<Config> {
     if config.topic != settings.topic {

@@ -13,10 +13,10 @@ use wadi_core::store::Versioned;
 use wadi_core::topics::Topic;
 
 use super::Queues;
-use super::locks::{Allowance, Locks, Run, State};
-use super::settle::Receipt;
-use super::{Place, Queue};
-use crate::start::{at, fetch_from, resolve};
+use super::locks::{Allowance, LockRange, Locks, State};
+use super::settle::ReceiptHandle;
+use super::{Queue, QueuePartitionRef};
+use crate::start::{fetch_from, partition_request, resolve};
 
 /// Each costs a write.
 const PARTITIONS_MAX: usize = 8;
@@ -30,13 +30,13 @@ const ENVELOPE_BYTES: usize = 128;
 /// What one call has taken of one partition.
 struct Taken {
     partition: u32,
-    locked: Vec<Run>,
-    dying: Vec<Run>,
+    locked: Vec<LockRange>,
+    dying: Vec<LockRange>,
 }
 
 /// Records read from a partition, and the offset up to which there are no others.
 #[derive(Default)]
-pub struct Span {
+pub struct ReadRecords {
     pub records: Vec<Record>,
     pub next_offset: u64,
 }
@@ -65,12 +65,12 @@ impl Queues {
 
             let lock = env.random.next_u64() as u32;
             let taken = self.take(queue, &topic, &all, &bounds, (lock, lock_ms), receive).await?;
-            let burials = taken.iter().map(|one| self.bury((queue, &topic, one.partition), &one.dying));
+            let dead_letters = taken.iter().map(|one| self.dead_letter((queue, &topic, one.partition), &one.dying));
             // Dead letters can wait for another call. Records that are locked meanwhile cannot.
             let spare_ms = if taken.iter().all(|one| one.locked.is_empty()) { i64::MAX / 2 } else { lock_ms / 2 };
-            let bury_until_ms = (env.now_ms() + spare_ms).min(deadline_ms - REPLY_MS);
-            let burials = env.until(bury_until_ms, concurrently(PARTITIONS_MAX, burials));
-            let (delivered, _) = futures::join!(self.deliver(queue, &topic, &taken, lock, receive), burials);
+            let dead_letter_until_ms = (env.now_ms() + spare_ms).min(deadline_ms - REPLY_MS);
+            let dead_letters = env.until(dead_letter_until_ms, concurrently(PARTITIONS_MAX, dead_letters));
+            let (delivered, _) = futures::join!(self.deliver(queue, &topic, &taken, lock, receive), dead_letters);
             let delivered = delivered?;
             if !delivered.is_empty() || env.now_ms() >= until_ms {
                 return Ok(delivered);
@@ -94,7 +94,7 @@ impl Queues {
         let has_work = |partition: &usize| {
             let (locks, log) = (&all[*partition], &bounds[*partition]);
             let has_new = locks.next_offset.max(log.start) < log.end && locks.room() > 0;
-            has_new || locks.runs.iter().any(|run| run.due_ms() <= env.now_ms())
+            has_new || locks.ranges.iter().any(|range| range.due_ms() <= env.now_ms())
         };
         let mut partitions: Vec<usize> = (0..all.len()).filter(has_work).collect();
         let first = env.random.next_u64() as usize % partitions.len().max(1);
@@ -115,10 +115,10 @@ impl Queues {
                         locks.start_at(log.start);
                         locks.expire(now_ms, max_deliveries);
                         locks.acquire(State::Locked { lock, until_ms: now_ms + lock_ms }, log.end, &mut left);
-                        dying = locks.claim_dying(now_ms, super::dead::RUNS_MAX);
+                        dying = locks.claim_dead_letters(now_ms, super::dead::RANGES_MAX);
                     }
                     // An earlier try took effect after all.
-                    held => held.iter().for_each(|run| _ = left.take(run.count, run.deliveries)),
+                    held => held.iter().for_each(|range| _ = left.take(range.count, range.deliveries)),
                 }
                 (Taken { partition, locked: locks.held_by(lock), dying }, left)
             };
@@ -143,15 +143,15 @@ impl Queues {
         receive: &Receive,
     ) -> Result<Vec<Delivered>> {
         let max_bytes = receive.max_bytes.unwrap_or(limits::FETCH_BYTES).min(limits::FETCH_BYTES);
-        let reads = taken.iter().map(|one| self.read_runs((queue, topic, one.partition), &one.locked, max_bytes));
+        let reads = taken.iter().map(|one| self.read_ranges((queue, topic, one.partition), &one.locked, max_bytes));
         let spans = concurrently(PARTITIONS_MAX, reads).await;
 
         let (mut delivered, mut bytes, mut scratch, mut failure) = (Vec::new(), 0, Vec::new(), None);
         let mut corrections = Vec::new();
         for (one, span) in taken.iter().zip(spans) {
-            let Span { records, mut next_offset } = span.unwrap_or_else(|error| {
+            let ReadRecords { records, mut next_offset } = span.unwrap_or_else(|error| {
                 failure = Some(error);
-                Span::default()
+                ReadRecords::default()
             });
             let mut sent = Vec::new();
             for record in records {
@@ -162,13 +162,14 @@ impl Queues {
                     next_offset = record.offset;
                     break;
                 }
-                let run = one.locked.iter().find(|run| run.offsets().contains(&record.offset));
-                let receipt = Receipt { partition: one.partition, offset: record.offset, lock }.to_string();
+                let range = one.locked.iter().find(|range| range.offsets().contains(&record.offset));
+                let receipt = ReceiptHandle { partition: one.partition, offset: record.offset, lock }.to_string();
                 sent.push(record.offset);
-                let deliveries = run.map_or(1, |run| run.deliveries);
+                let deliveries = range.map_or(1, |range| range.deliveries);
                 delivered.push(Delivered { partition: one.partition, record, deliveries, receipt });
             }
-            let unsent = one.locked.iter().flat_map(Run::offsets).filter(|offset| sent.binary_search(offset).is_err());
+            let unsent =
+                one.locked.iter().flat_map(LockRange::offsets).filter(|offset| sent.binary_search(offset).is_err());
             let unsent: Vec<_> = unsent.map(|offset| (offset, lock)).collect();
             corrections.push(self.give_back((queue, topic, one.partition), unsent, next_offset));
         }
@@ -177,32 +178,38 @@ impl Queues {
     }
 
     /// Unlocks records that were not sent. Those before `next_offset` are not in the log, and so are finished.
-    async fn give_back(&self, place: Place<'_>, unsent: Vec<(u64, u32)>, next_offset: u64) {
-        let undo = |_, run: Run| {
-            (run.first >= next_offset).then_some(Run { deliveries: run.deliveries - 1, state: State::Waiting, ..run })
+    async fn give_back(&self, source: QueuePartitionRef<'_>, unsent: Vec<(u64, u32)>, next_offset: u64) {
+        let undo = |_, range: LockRange| {
+            (range.first >= next_offset).then_some(LockRange {
+                deliveries: range.deliveries - 1,
+                state: State::Waiting,
+                ..range
+            })
         };
         if !unsent.is_empty()
-            && let Err(error) = self.update_locks(place, None, |locks| locks.change(&unsent, undo)).await
+            && let Err(error) = self.update_locks(source, None, |locks| locks.change(&unsent, undo)).await
         {
-            tracing::warn!(%error, queue = place.0.name, "unsent records stay locked until their locks expire");
+            tracing::warn!(%error, queue = source.0.name, "unsent records stay locked until their locks expire");
         }
     }
 
-    /// Reads the records of these runs, in order, until they come to `max_bytes`.
-    pub(super) async fn read_runs(
+    /// Reads the records of these ranges, in order, until they come to `max_bytes`.
+    pub(super) async fn read_ranges(
         &self,
-        (_, topic, partition): Place<'_>,
-        runs: &[Run],
+        (_, topic, partition): QueuePartitionRef<'_>,
+        ranges: &[LockRange],
         max_bytes: usize,
-    ) -> Result<Span> {
-        let (mut span, mut bytes) = (Span::default(), 0);
+    ) -> Result<ReadRecords> {
+        let (mut span, mut bytes) = (ReadRecords::default(), 0);
         let is_wanted = |offset: u64| {
-            runs.get(runs.partition_point(|run| run.offsets().end <= offset)).is_some_and(|run| run.first <= offset)
+            ranges
+                .get(ranges.partition_point(|range| range.offsets().end <= offset))
+                .is_some_and(|range| range.first <= offset)
         };
-        while let Some(run) = runs.iter().find(|run| run.offsets().end > span.next_offset) {
-            let offset = run.first.max(span.next_offset);
+        while let Some(range) = ranges.iter().find(|range| range.offsets().end > span.next_offset) {
+            let offset = range.first.max(span.next_offset);
             let fetch = FetchRequest::one(&topic.name, partition, Position::Offset(offset));
-            let fetch = FetchRequest { max_records: (run.offsets().end - offset) as usize, ..fetch };
+            let fetch = FetchRequest { max_records: (range.offsets().end - offset) as usize, ..fetch };
             let reply = fetch_from(&self.log, topic, &fetch).await?.pop().map(|reply| reply.result);
             let fetched = match reply.unwrap_or_else(|| Ok(Fetched::default())) {
                 Err(error) if error.code == Code::OffsetOutOfRange && error.facts.start_offset > Some(offset) => {
@@ -216,7 +223,7 @@ impl Queues {
             for batch in &fetched.batches {
                 for record in batch.records()?.into_iter().filter(|one| one.offset >= offset && is_wanted(one.offset)) {
                     if bytes > max_bytes {
-                        return Ok(Span { next_offset: record.offset, ..span });
+                        return Ok(ReadRecords { next_offset: record.offset, ..span });
                     }
                     bytes += record.size();
                     span.records.push(record);
@@ -231,9 +238,11 @@ impl Queues {
     async fn wait_for_work(&self, topic: &Topic, all: &[Versioned<Locks>], bounds: &[Range<u64>], until_ms: i64) {
         let env = self.env();
         let now_ms = env.now_ms();
-        let due = all.iter().flat_map(|locks| &locks.runs).map(Run::due_ms).filter(|due_ms| *due_ms > now_ms);
+        let due = all.iter().flat_map(|locks| &locks.ranges).map(LockRange::due_ms).filter(|due_ms| *due_ms > now_ms);
         let until_ms = due.fold(until_ms.min(now_ms + WATCH_MS), i64::min);
-        let ends = (0..).zip(bounds).map(|(partition, log)| at(&topic.name, partition, Position::Offset(log.end)));
+        let ends = (0..)
+            .zip(bounds)
+            .map(|(partition, log)| partition_request(&topic.name, partition, Position::Offset(log.end)));
         let probe = FetchRequest { max_records: 0, wait_ms: limits::WAIT_MS, ..FetchRequest::new(ends.collect()) };
         // A failure here is met again, and reported, by the look that follows.
         env.until(until_ms, self.log.fetch(&probe)).await;

@@ -17,13 +17,13 @@ use wadi_core::produce::{Atomic, AtomicError, Once, Staged};
 
 use self::upload::Secret;
 use crate::Groups;
-use crate::cas::Tries;
+use crate::cas::CasRetry;
 
 /// An upload must expire long before its transaction's receipt does, or it could be committed again.
 const UPLOAD_MS: i64 = 60 * 60 * 1000;
 const _: () = assert!(2 * UPLOAD_MS < limits::IDEMPOTENCY_SECONDS * 1000);
 /// Readers can see one item of a table transaction a moment before another.
-const SETTLE_MS: i64 = 100;
+const VISIBLE_MS: i64 = 100;
 
 /// Ids are the caller's own: two principals never meet under one.
 #[derive(Clone, Copy, Debug)]
@@ -110,7 +110,7 @@ impl Transactions {
         staged: &[Staged],
         expires_ms: i64,
     ) -> Result<ProduceReply> {
-        let mut tries = Tries::new(self.log.env());
+        let mut retry = CasRetry::new(self.log.env());
         loop {
             let guards = match &transaction.commit {
                 _ if self.log.env().now_ms() > expires_ms => {
@@ -124,15 +124,15 @@ impl Transactions {
                 // This transaction's own first commit may be what stands in its way.
                 Err(error) => {
                     if error.code == Code::OffsetMismatch {
-                        self.log.env().sleep_ms(SETTLE_MS).await;
+                        self.log.env().sleep_ms(VISIBLE_MS).await;
                     }
-                    return self.log.recall(&once).await?.ok_or_else(|| error.not_written());
+                    return self.log.stored_reply(&once).await?.ok_or_else(|| error.not_written());
                 }
             };
             match self.log.commit_atomic(Atomic { once, staged, append: transaction.append.as_ref(), guards }).await {
                 Ok(reply) => return Ok(reply),
                 Err(AtomicError::Failed(error)) => return Err(error),
-                Err(AtomicError::Guard(..)) => tries.pause().await.map_err(Error::not_written)?,
+                Err(AtomicError::Guard(..)) => retry.pause().await.map_err(Error::not_written)?,
             }
         }
     }

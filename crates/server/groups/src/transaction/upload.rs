@@ -15,7 +15,7 @@ use wadi_core::store::Versioned;
 
 use super::{TransactionId, Transactions};
 
-use crate::cas::Tries;
+use crate::cas::CasRetry;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Secret([u8; 32]);
@@ -63,13 +63,13 @@ impl Transactions {
     /// The first instance that needs it makes it.
     pub(super) async fn secret(&self) -> Result<&Secret> {
         let env = self.log.env();
-        let mut tries = Tries::new(env);
+        let mut retry = CasRetry::new(env);
         loop {
             if let Some(secret) = self.secret.get() {
                 return Ok(secret);
             }
             let mut stored = Versioned::<Secret>::read(env, keys::upload_secret()).await?;
-            if stored.exists() || tries.write(vec![stored.replace(env, Secret(env.random_bytes()))]).await? {
+            if stored.exists() || retry.write(vec![stored.replace(env, Secret(env.random_bytes()))]).await? {
                 self.secret.get_or_init(|| stored.value);
             }
         }

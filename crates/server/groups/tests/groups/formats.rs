@@ -41,8 +41,8 @@ async fn populate() -> Fixture {
     member.poll(&groups).await;
     Member::of(&["t"]).poll(&groups).await;
     let gate = world.hold(|call| matches!(call.request, Request::Transact(_)));
-    let knocker = instance(&world);
-    tokio::spawn(async move { Member::of(&["t"]).with(|poll| poll.from = Start::Timestamp(7)).poll(&knocker).await });
+    let joiner = instance(&world);
+    tokio::spawn(async move { Member::of(&["t"]).with(|poll| poll.from = Start::Timestamp(7)).poll(&joiner).await });
     gate.reached().await;
 
     groups.put_classic("kafka", &classic::state(0, 3)).await.unwrap();

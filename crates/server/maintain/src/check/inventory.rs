@@ -10,7 +10,7 @@ use wadi_core::store::{EXPIRES, Item, Key, Pages};
 use wadi_core::topics::Topic;
 
 use super::{Walk, finding, object};
-use crate::format::{Compaction, Ledger, Manifest, Review};
+use crate::format::{Compaction, Manifest, Progress, SegmentGcTask};
 use crate::segment::Run;
 use crate::settings::Periods;
 
@@ -18,12 +18,12 @@ use crate::settings::Periods;
 pub(super) struct Inventory {
     pub topics: Vec<Topic>,
     /// Deleted topics, and those being deleted.
-    dying: BTreeSet<TopicId>,
+    deleted: BTreeSet<TopicId>,
     pub objects: BTreeMap<String, u64>,
     /// The items that belong to a journal or a partition, each with whether it expires.
     pub items: BTreeMap<Key, bool>,
-    pub ledgers: BTreeMap<JournalId, Ledger>,
-    under_review: BTreeSet<(JournalId, SegmentId)>,
+    pub progress_by_journal: BTreeMap<JournalId, Progress>,
+    awaiting_gc: BTreeSet<(JournalId, SegmentId)>,
 }
 
 impl Walk {
@@ -58,11 +58,12 @@ impl Walk {
     pub(super) fn find_leaks(&mut self) {
         let Self { inventory, findings, .. } = self;
         let live: BTreeSet<TopicId> = inventory.topics.iter().map(|topic| topic.id).collect();
-        let deleted_below = |journal| inventory.ledgers.get(&journal).map_or(0, |ledger| ledger.deleted);
+        let deleted_below =
+            |journal| inventory.progress_by_journal.get(&journal).map_or(0, |progress| progress.deleted);
         for (key, expires) in &inventory.items {
             let Some((journal, kind)) = keys::classify(key) else { continue };
             let why = match kind {
-                _ if *expires || inventory.dying.contains(&journal.topic) => continue,
+                _ if *expires || inventory.deleted.contains(&journal.topic) => continue,
                 _ if !live.contains(&journal.topic) => "its topic is gone",
                 Kind::Slot(slot) | Kind::Checkpoint(slot) if slot < deleted_below(journal) => "it is trimmed",
                 Kind::Time(_) if !self.needed_time_items.contains(key) => "it has no index item",
@@ -77,13 +78,13 @@ impl Walk {
             let (state, segment) = (keys::parse_state(key), keys::parse_segment(key));
             let owner = state.map(|(journal, _)| journal).or(segment.map(|(journal, _)| journal));
             let why = match (owner, state, segment, WalId::from_key(key)) {
-                (Some(owner), ..) if inventory.dying.contains(&owner.topic) => None,
+                (Some(owner), ..) if inventory.deleted.contains(&owner.topic) => None,
                 (Some(owner), ..) if !live.contains(&owner.topic) => Some("its topic is gone"),
                 (_, Some((journal, slot)), ..) if slot >= deleted_below(journal) => continue,
                 (_, Some(_), ..) => Some("its checkpoint is trimmed"),
                 (_, _, Some(segment), _) => {
                     let is_known =
-                        inventory.under_review.contains(&segment) || age_ms(segment.1.time_ms) < periods.grace_ms;
+                        inventory.awaiting_gc.contains(&segment) || age_ms(segment.1.time_ms) < periods.grace_ms;
                     (!is_known).then_some("no index item names it")
                 }
                 (.., Some(wal)) => {
@@ -103,10 +104,10 @@ impl Walk {
 impl Inventory {
     /// Fails if the item does not open.
     fn add(&mut self, key: &Key, item: &Item) -> Result<()> {
-        if key.pk == keys::TOPICS || key.pk == keys::GRAVES {
+        if key.pk == keys::TOPICS || key.pk == keys::DELETED_TOPICS {
             let topic = Topic::parse(key, item)?;
             match topic.deleted_ms {
-                Some(_) => drop(self.dying.insert(topic.id)),
+                Some(_) => drop(self.deleted.insert(topic.id)),
                 None => self.topics.push(topic),
             }
         }
@@ -120,11 +121,12 @@ impl Inventory {
             Kind::Time(_) => drop(TimeItem::from_item(key, item)?),
             Kind::Manifest => drop(Manifest::from_item(key, item)?),
             Kind::Compaction => drop(Compaction::from_item(key, item)?),
-            Kind::Ledger => drop(self.ledgers.insert(journal, Ledger::from_item(key, item)?)),
-            Kind::Review => {
-                self.under_review.extend(Review::from_item(key, item)?.segments.into_iter().map(|id| (journal, id)));
+            Kind::Progress => drop(self.progress_by_journal.insert(journal, Progress::from_item(key, item)?)),
+            Kind::SegmentGcTask => {
+                self.awaiting_gc
+                    .extend(SegmentGcTask::from_item(key, item)?.segments.into_iter().map(|id| (journal, id)));
             }
-            Kind::Fence => {}
+            Kind::TrimGuard => {}
         }
         Ok(())
     }

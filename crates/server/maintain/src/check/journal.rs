@@ -4,11 +4,11 @@ use wadi_api::Result;
 use wadi_api::batch::Batch;
 use wadi_core::fetch::ReadError;
 use wadi_core::format::{JournalId, Stored, keys};
-use wadi_core::journal::{Extent, Head, Journal, Place};
+use wadi_core::journal::{Extent, Head, Journal, Location};
 use wadi_core::topics::Topic;
 
 use super::{Depth, Walk, finding, object};
-use crate::format::Ledger;
+use crate::format::Progress;
 use crate::segment::{Index, Run};
 
 const SLOTS_AT_ONCE: u64 = 512;
@@ -31,7 +31,7 @@ impl Walk {
             self.findings.missing.push(finding(keys::head(id), format_args!("topic {:?} needs it", topic.name)));
             return Ok(());
         };
-        self.check_ledger(topic, id, head).await?;
+        self.check_progress(topic, id, head).await?;
         if !self.has_settled_slots(topic, id, head).await? {
             return Ok(());
         }
@@ -44,13 +44,13 @@ impl Walk {
         self.check_slots(topic, &journal, head).await
     }
 
-    async fn check_ledger(&mut self, topic: &Topic, id: JournalId, head: Head) -> Result<()> {
-        let key = keys::ledger(id);
-        match self.log.env().get_item(&key).await?.map(|item| Ledger::from_item(&key, &item)) {
+    async fn check_progress(&mut self, topic: &Topic, id: JournalId, head: Head) -> Result<()> {
+        let key = keys::progress(id);
+        match self.log.env().get_item(&key).await?.map(|item| Progress::from_item(&key, &item)) {
             None if head.merged > 0 => {
                 self.findings.missing.push(finding(key, format_args!("topic {:?} needs it", topic.name)));
             }
-            Some(Ok(ledger)) if ledger.merged < head.merged => {
+            Some(Ok(progress)) if progress.merged < head.merged => {
                 self.findings.damaged.push(finding(key, "it is behind its journal's merge point"));
             }
             _ => {}
@@ -181,8 +181,8 @@ impl Walk {
                 read = self.log.read_extents(std::slice::from_ref(extent)).await.remove(0);
             }
         }
-        let subject = || match (&extent.place, extent.object_range()) {
-            (Place::Inline { slot: number, .. }, _) => keys::slot(topic.journal_of(partition), *number).to_string(),
+        let subject = || match (&extent.location, extent.object_range()) {
+            (Location::Inline { slot: number, .. }, _) => keys::slot(topic.journal_of(partition), *number).to_string(),
             (_, range) => object(&range.map(|(_, key, _)| key).unwrap_or_default()),
         };
         let holds = || {

@@ -2,12 +2,12 @@
 //!
 //! A segment is the object `segments/JOURNAL/TIME-RANDOM`: `"WADS" | header length (4 bytes) | sealed header | runs`.
 
-mod ledger;
+mod progress;
 
 use serde::{Deserialize, Serialize};
 use wadi_core::format::{JournalId, SegmentId, Stored};
 
-pub use ledger::{Ledger, Merging, PartitionSet, Waiting};
+pub use progress::{Merging, PartitionSet, Progress, Waiting};
 
 /// Readers go by the index alone. This says whose a stray object is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub struct Manifest {
 
 /// Segments that may hold deleted bytes. It is written in the transaction that takes a run out of them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Review {
+pub struct SegmentGcTask {
     pub segments: Vec<SegmentId>,
     /// Their live runs have been waited for, and are now to be moved.
     pub evacuate: bool,
@@ -41,7 +41,7 @@ pub struct Review {
 
 /// An index item's attribute that says how large its records were as sent, which is what `retention_bytes` counts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sent {
+pub struct OriginalSizes {
     /// All that was sent to the partition before this run.
     pub before: u64,
     pub chunks: Vec<u64>,
@@ -77,7 +77,7 @@ pub struct Round {
 pub struct Sweeps {
     pub standard: WalSweep,
     pub express: WalSweep,
-    pub debris: DebrisSweep,
+    pub orphans: OrphanSweep,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,14 +89,14 @@ pub struct WalSweep {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DebrisSweep {
+pub struct OrphanSweep {
     pub started_ms: i64,
     pub walked: u64,
-    pub next: Option<DebrisStep>,
+    pub next: Option<OrphanStep>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DebrisStep {
+pub enum OrphanStep {
     Table(Option<(String, String)>),
     States(Option<String>),
     Segments(Option<String>),
@@ -106,4 +106,4 @@ macro_rules! first_version {
     ($($name:ty),*) => { $(impl Stored for $name { const VERSION: u8 = 1; })* };
 }
 
-first_version!(SegmentHeader, Manifest, Review, Sent, Compaction, Sweeps);
+first_version!(SegmentHeader, Manifest, SegmentGcTask, OriginalSizes, Compaction, Sweeps);

@@ -9,10 +9,10 @@ use wadi_api::batch::RecordRef;
 use wadi_core::format::{Stored, keys};
 use wadi_core::topics::Topic;
 
+use super::clean::NextDue;
 use super::key_map::KeyMap;
 use super::publish::{Draft, Edit};
-use super::tidy::Outlook;
-use super::{Job, earlier};
+use super::{JournalJob, earlier};
 use crate::format::{Compaction, Round};
 use crate::segment::{Piece, Run, pieces_from, read};
 use crate::stores::all;
@@ -29,18 +29,18 @@ struct Partition {
     dirty: Option<Piece>,
 }
 
-impl Job<'_> {
+impl JournalJob<'_> {
     pub(super) async fn compact(
         &mut self,
         topic: &Topic,
         partitions: &[u32],
-        outlooks: &mut [Outlook],
+        next_dues: &mut [NextDue],
         deadline_ms: i64,
     ) -> Result<()> {
         let delay_ms = topic.config.tombstone_retention_ms.max(self.grace_ms());
         let loaded = all(partitions.iter().map(|partition| self.load_compaction(*partition)).collect()).await?;
         let (mut draft, mut memory) = (Draft::new(self), None);
-        for (mut partition, outlook) in loaded.into_iter().zip(outlooks) {
+        for (mut partition, next_due) in loaded.into_iter().zip(next_dues) {
             let state = &mut partition.state;
             if std::mem::take(&mut state.has_new_tombstones) {
                 state.tombstones.push(state.clean_offset, self.now_ms());
@@ -52,14 +52,14 @@ impl Job<'_> {
             }
             let due_ms = earlier(self.dirty_due_ms(&partition), partition.state.tombstones.due_ms(delay_ms));
             if partition.state.round.is_none() && due_ms.is_none_or(|due_ms| due_ms > self.now_ms()) {
-                outlook.due_ms = earlier(outlook.due_ms, due_ms);
+                next_due.due_ms = earlier(next_due.due_ms, due_ms);
                 continue;
             }
             if memory.is_none() {
                 memory = Some(self.pass.reserve(u64::MAX).await);
             }
             self.run_round(topic, partition, delay_ms, &mut draft, deadline_ms).await?;
-            outlook.has_more = true;
+            next_due.has_more = true;
         }
         self.publish(&mut draft).await
     }

@@ -8,27 +8,27 @@ use wadi_core::format::{JournalId, keys};
 use wadi_core::journal::{Checkpoint, Head, Mark};
 use wadi_core::store::Query;
 
-use super::{Job, overtaken};
+use super::{JournalJob, overtaken};
 use crate::pass::Pass;
 use crate::stores;
 
 const SLOTS_AT_ONCE: u64 = 1024;
 const CHECKPOINTS_AT_ONCE: usize = 128;
 
-impl<'a> Job<'a> {
+impl<'a> JournalJob<'a> {
     pub(super) async fn advance_marks(&mut self) -> Result<()> {
         self.raise_merged().await?;
         // Trimming waits too: a writer whose slot is trimmed before it has looked cannot tell what it wrote.
-        if let Some(slot) = self.ledger.untrimmed.ripe(self.now_ms(), self.grace_ms()) {
+        if let Some(slot) = self.progress.untrimmed.ripe(self.now_ms(), self.grace_ms()) {
             self.raise(Mark::Trim, slot as i64).await?;
-            self.ledger.trim = slot;
-            self.ledger.untrimmed.forget_through(slot);
-            self.ledger.undeleted.push(slot, self.pass.env.now_ms());
+            self.progress.trim = slot;
+            self.progress.untrimmed.forget_through(slot);
+            self.progress.undeleted.push(slot, self.pass.env.now_ms());
         }
         self.release_uploads().await?;
-        if let Some(slot) = self.ledger.undeleted.ripe(self.now_ms(), self.grace_ms()) {
+        if let Some(slot) = self.progress.undeleted.ripe(self.now_ms(), self.grace_ms()) {
             self.delete_below(slot).await?;
-            self.ledger.undeleted.forget_through(slot);
+            self.progress.undeleted.forget_through(slot);
         }
         self.save().await
     }
@@ -37,28 +37,28 @@ impl<'a> Job<'a> {
         self.journal.raise(mark, value).await?.ok_or_else(overtaken)
     }
 
-    /// Tells readers of the merge point that the ledger has committed.
+    /// Tells readers of the merge point that the progress item has committed.
     pub(super) async fn raise_merged(&mut self) -> Result<()> {
         let merged = self.saved.merged;
-        if self.ledger.untrimmed.last().unwrap_or(self.ledger.trim) < merged {
+        if self.progress.untrimmed.last().unwrap_or(self.progress.trim) < merged {
             self.raise(Mark::Merged, merged as i64).await?;
-            self.ledger.untrimmed.push(merged, self.pass.env.now_ms());
+            self.progress.untrimmed.push(merged, self.pass.env.now_ms());
         }
         Ok(())
     }
 
     async fn release_uploads(&mut self) -> Result<()> {
-        if self.ledger.floor_due_ms(self.grace_ms()).is_some_and(|due_ms| due_ms <= self.now_ms()) {
+        if self.progress.floor_due_ms(self.grace_ms()).is_some_and(|due_ms| due_ms <= self.now_ms()) {
             // Staged uploads count on the floor staying a grace period behind.
             let floor_ms = self.now_ms() - self.grace_ms();
             let head = self.raise(Mark::Floor, floor_ms).await?;
-            self.ledger.floor_ms = floor_ms;
-            self.ledger.floors.push((floor_ms, head.next));
+            self.progress.floor_ms = floor_ms;
+            self.progress.floors.push((floor_ms, head.next));
         }
         // What is trimmed has been merged for a grace period.
-        let trim = self.ledger.trim;
-        for (floor_ms, _) in self.ledger.floors.extract_if(.., |(_, tickets)| *tickets <= trim) {
-            self.ledger.released_ms = self.ledger.released_ms.max(floor_ms);
+        let trim = self.progress.trim;
+        for (floor_ms, _) in self.progress.floors.extract_if(.., |(_, tickets)| *tickets <= trim) {
+            self.progress.released_ms = self.progress.released_ms.max(floor_ms);
         }
         Ok(())
     }
@@ -66,17 +66,17 @@ impl<'a> Job<'a> {
     /// Has the journal release the WAL objects up to this time, though no entry may name them.
     pub async fn ask_to_release(pass: &'a Pass<'a>, id: JournalId, time_ms: i64) -> Result<()> {
         let Some((mut job, _)) = Self::open_live(pass, id).await? else { return Ok(()) };
-        job.ledger.wal_ms = job.ledger.wal_ms.max(time_ms);
+        job.progress.wal_ms = job.progress.wal_ms.max(time_ms);
         job.save().await
     }
 
     pub(super) async fn delete_below(&mut self, slot: u64) -> Result<()> {
-        while self.ledger.deleted < slot {
-            let slots = self.ledger.deleted..slot.min(self.ledger.deleted + SLOTS_AT_ONCE);
+        while self.progress.deleted < slot {
+            let slots = self.progress.deleted..slot.min(self.progress.deleted + SLOTS_AT_ONCE);
             self.delete_checkpoints(slots.end - 1).await?;
             self.journal.delete_slots(slots.clone()).await?;
             self.pass.count(|report| report.items_deleted += slots.end - slots.start);
-            self.ledger.deleted = slots.end;
+            self.progress.deleted = slots.end;
         }
         Ok(())
     }

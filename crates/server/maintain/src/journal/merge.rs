@@ -1,17 +1,17 @@
 //! Merging: a range of slots becomes runs in segments, by partition and offset.
 //!
-//! The ledger records how far each transaction got, so a step that was cut short is taken up where it stopped.
+//! The progress item records how far each transaction got, so a step that was cut short is taken up where it stopped.
 
 use std::collections::BTreeMap;
 
 use wadi_api::batch::Batch;
 use wadi_api::{Error, Result};
 use wadi_core::format::{Entry, Stored, keys};
-use wadi_core::journal::{Applied, Extent, Head, Place, State};
+use wadi_core::journal::{Applied, Extent, Head, Location, State};
 use wadi_core::topics::Topic;
 
 use super::publish::{Draft, Edit};
-use super::{Job, overtaken};
+use super::{JournalJob, overtaken};
 use crate::segment::{Piece, read};
 
 const STEP_SLOTS_MAX: u64 = 16_384;
@@ -43,8 +43,8 @@ impl Step {
         for (partition, extent) in std::mem::take(&mut applied.extents) {
             self.bytes += extent.bytes as usize;
             self.memory += size_of::<Extent>();
-            match &extent.place {
-                Place::Wal { id, .. } => self.wal_ms = self.wal_ms.max(id.time_ms),
+            match &extent.location {
+                Location::Wal { id, .. } => self.wal_ms = self.wal_ms.max(id.time_ms),
                 _ => self.memory += extent.bytes as usize,
             }
             self.extents.entry(partition).or_default().push(extent);
@@ -60,18 +60,18 @@ impl Step {
     }
 }
 
-impl Job<'_> {
+impl JournalJob<'_> {
     pub(super) async fn merge(&mut self, topic: &Topic, head: Head, deadline_ms: i64) -> Result<()> {
-        if head.next <= self.ledger.merged || !self.is_merge_due(topic, head).await? {
+        if head.next <= self.progress.merged || !self.is_merge_due(topic, head).await? {
             return Ok(());
         }
         self.journal.settle(head.next).await?;
         self.journal.refresh().await?;
-        while self.ledger.merged < head.next {
+        while self.progress.merged < head.next {
             let affordable = (deadline_ms.saturating_sub(self.now_ms()) / SLOT_MS).max(0) as u64;
-            let end_slot = match self.ledger.merging {
+            let end_slot = match self.progress.merging {
                 Some(merging) => merging.end_slot,
-                None => head.next.min(self.ledger.merged + affordable.clamp(FIRST_REPLAY_SLOTS, STEP_SLOTS_MAX)),
+                None => head.next.min(self.progress.merged + affordable.clamp(FIRST_REPLAY_SLOTS, STEP_SLOTS_MAX)),
             };
             let (step, state) = self.gather(end_slot).await?;
             self.write_step(topic, step, &state).await?;
@@ -80,21 +80,21 @@ impl Job<'_> {
     }
 
     async fn is_merge_due(&self, topic: &Topic, head: Head) -> Result<bool> {
-        let key = keys::slot(self.id, self.ledger.merged);
+        let key = keys::slot(self.id, self.progress.merged);
         let oldest = self.pass.env.get_item(&key).await?.map(|item| Entry::from_item(&key, &item)).transpose()?;
         // A hole or a void has no time.
         let Some(oldest) = oldest.filter(|entry| !entry.is_void()) else { return Ok(true) };
         let age_ms = self.now_ms().saturating_sub(oldest.time_ms);
         self.pass.count(|report| report.merge_lag_ms = report.merge_lag_ms.max(age_ms));
-        Ok(self.ledger.merging.is_some()
-            || head.next - self.ledger.merged >= self.pass.settings.merge_slots
+        Ok(self.progress.merging.is_some()
+            || head.next - self.progress.merged >= self.pass.settings.merge_slots
             || age_ms.saturating_abs() >= self.pass.periods.merge_ms(&topic.config))
     }
 
-    /// Replays slots up to `end_slot` or until the step is full, and settles their receipts.
+    /// Replays slots up to `end_slot` or until the step is full, and completes their receipts.
     async fn gather(&self, end_slot: u64) -> Result<(Step, State)> {
-        let mut step = Step { end_slot: self.ledger.merged, ..Step::default() };
-        let is_full = |step: &Step| self.ledger.merging.is_none() && step.is_full(self.pass.settings.segment_bytes);
+        let mut step = Step { end_slot: self.progress.merged, ..Step::default() };
+        let is_full = |step: &Step| self.progress.merging.is_none() && step.is_full(self.pass.settings.segment_bytes);
         let mut count = FIRST_REPLAY_SLOTS;
         loop {
             let slots = step.end_slot..end_slot.min(step.end_slot + count);
@@ -104,7 +104,7 @@ impl Job<'_> {
                 step.add(&mut replay.applied[taken]);
                 taken += 1;
             }
-            self.pass.log.settle_receipts(self.id, &replay.applied[..taken]).await?;
+            self.pass.log.complete_receipts(self.id, &replay.applied[..taken]).await?;
             if step.end_slot == end_slot || is_full(&step) {
                 if replay.state.next_slot != step.end_slot {
                     replay = self.journal.replay(step.end_slot..step.end_slot).await?.ok_or_else(overtaken)?;
@@ -132,10 +132,10 @@ impl Job<'_> {
         // The trim point will come to rest here.
         self.journal.write_checkpoint(state).await?;
         if step.has_other_commands {
-            self.mark_all_untidy();
+            self.mark_all_unclean();
         }
-        (self.ledger.merged, self.ledger.merging) = (step.end_slot, None);
-        self.ledger.wal_ms = self.ledger.wal_ms.max(step.wal_ms);
+        (self.progress.merged, self.progress.merging) = (step.end_slot, None);
+        self.progress.wal_ms = self.progress.wal_ms.max(step.wal_ms);
         self.save().await?;
         self.pass.count(|report| report.slots_merged += step.slots as u64);
         self.raise_merged().await
@@ -143,7 +143,7 @@ impl Job<'_> {
 
     /// What is neither deleted nor published yet, a segment's worth at a time.
     fn slices(&self, extents: BTreeMap<u32, Vec<Extent>>, state: &State) -> Vec<Vec<(u32, Piece)>> {
-        let done = self.ledger.merging.map_or((0, 0), |merging| (merging.partition, merging.next_offset));
+        let done = self.progress.merging.map_or((0, 0), |merging| (merging.partition, merging.next_offset));
         let (mut slices, mut slice, mut slice_bytes) = (Vec::new(), Vec::new(), 0);
         for (partition, extents) in extents {
             let start_offset = self.start_offset(partition);

@@ -1,8 +1,10 @@
 //! The work on one journal.
 //!
-//! A job reads the ledger once. Each of its writes replaces the ledger on condition that the last write was its own,
-//! so after anyone else's write it can never commit again, however long it was frozen or its calls were delayed.
+//! A job reads the journal's progress item once. Each of its writes replaces that item on condition that the last
+//! write was its own, so after anyone else's write it can never commit again, however long it was frozen or its calls
+//! were delayed.
 
+mod clean;
 mod compact;
 mod key_map;
 mod marks;
@@ -10,8 +12,7 @@ mod merge;
 mod publish;
 mod purge;
 mod retention;
-mod review;
-mod tidy;
+mod segment_gc;
 
 use std::sync::Arc;
 
@@ -21,18 +22,18 @@ use wadi_core::journal::{Head, Journal};
 use wadi_core::store::{Action, Versioned};
 use wadi_core::topics::Topic;
 
-use crate::format::Ledger;
+use crate::format::Progress;
 use crate::pass::Pass;
 
-pub(crate) use purge::expire_fence;
+pub(crate) use purge::expire_trim_guard;
 
-pub(crate) struct Job<'a> {
+pub(crate) struct JournalJob<'a> {
     pass: &'a Pass<'a>,
     id: JournalId,
     journal: Arc<Journal>,
     /// Changed only to say what is true already, or just before the commit that makes it true.
-    ledger: Ledger,
-    saved: Versioned<Ledger>,
+    progress: Progress,
+    saved: Versioned<Progress>,
     /// False once a write has failed or been given up.
     may_write: bool,
 }
@@ -41,16 +42,16 @@ fn overtaken() -> Error {
     Error::new(Code::Fenced, "another maintainer has taken over this journal")
 }
 
-impl<'a> Job<'a> {
+impl<'a> JournalJob<'a> {
     /// `None` if the journal is gone.
     ///
-    /// The head is read after the ledger. So a job that sees no seal is cut off by the purge's first write.
+    /// The head is read after the progress item. So a job that sees no seal is cut off by the purge's first write.
     async fn open(pass: &'a Pass<'a>, id: JournalId) -> Result<Option<(Self, Head)>> {
-        let saved = Versioned::<Ledger>::read(pass.env, keys::ledger(id)).await?;
+        let saved = Versioned::<Progress>::read(pass.env, keys::progress(id)).await?;
         let mut job =
-            Self { pass, id, journal: pass.log.journal(id), ledger: saved.value.clone(), saved, may_write: true };
+            Self { pass, id, journal: pass.log.journal(id), progress: saved.value.clone(), saved, may_write: true };
         if !job.saved.exists() {
-            // Absence holds again after a purge, so it must guard nothing but this empty ledger.
+            // Absence holds again after a purge, so it must guard nothing but this empty progress item.
             job.commit(Vec::new()).await?;
         }
         Ok(job.journal.read_head().await?.map(|head| (job, head)))
@@ -66,10 +67,10 @@ impl<'a> Job<'a> {
         if head.version > topic.version {
             return Ok(());
         }
-        if head.merged > job.ledger.merged {
-            // Either another maintainer has just merged, which a write finds out, or the ledger was lost.
+        if head.merged > job.progress.merged {
+            // Either another maintainer has just merged, which a write finds out, or the progress item was lost.
             job.commit(Vec::new()).await?;
-            return Err(Error::damaged(keys::ledger(id), "it is behind its journal's merge point"));
+            return Err(Error::damaged(keys::progress(id), "it is behind its journal's merge point"));
         }
         // Each stage leaves time for the next, and a damaged record holds up only the stage that needs it.
         let until_ms = pass.share(deadline_ms, 70);
@@ -79,27 +80,27 @@ impl<'a> Job<'a> {
         }
         if job.may_write {
             let until_ms = pass.share(deadline_ms, 70);
-            pass.attempt(&topic.name, until_ms, Box::pin(job.tidy(topic, until_ms))).await;
+            pass.attempt(&topic.name, until_ms, Box::pin(job.clean(topic, until_ms))).await;
         }
         if job.may_write {
-            pass.attempt(&topic.name, pass.share(deadline_ms, 90), Box::pin(job.review(topic))).await;
+            pass.attempt(&topic.name, pass.share(deadline_ms, 90), Box::pin(job.collect_segments(topic))).await;
         }
         if job.may_write { job.save().await } else { Ok(()) }
     }
 
     async fn save(&mut self) -> Result<()> {
-        if self.ledger == *self.saved { Ok(()) } else { self.commit(Vec::new()).await }
+        if self.progress == *self.saved { Ok(()) } else { self.commit(Vec::new()).await }
     }
 
-    /// Writes the ledger together with `actions`, all or none.
+    /// Writes the progress item together with `actions`, all or none.
     async fn commit(&mut self, mut actions: Vec<Action>) -> Result<()> {
         let (env, mut next) = (self.pass.env, self.saved.clone());
-        actions.insert(0, next.replace(env, self.ledger.clone()));
+        actions.insert(0, next.replace(env, self.progress.clone()));
         if !std::mem::take(&mut self.may_write) || !env.compare_and_set(&actions).await? {
             return Err(overtaken());
         }
         (self.saved, self.may_write) = (next, true);
-        self.pass.ledgers.lock().insert(self.id, self.ledger.clone());
+        self.pass.progress_by_journal.lock().insert(self.id, self.progress.clone());
         Ok(())
     }
 
@@ -116,9 +117,9 @@ impl<'a> Job<'a> {
     }
 
     /// Has the partitions that ever held a record looked at.
-    fn mark_all_untidy(&mut self) {
-        let untidy = &mut self.ledger.untidy;
-        self.journal.inspect(|state| state.partitions.keys().for_each(|partition| untidy.insert(*partition)));
+    fn mark_all_unclean(&mut self) {
+        let unclean = &mut self.progress.unclean;
+        self.journal.inspect(|state| state.partitions.keys().for_each(|partition| unclean.insert(*partition)));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Changing the index: upload a segment, then swap runs in transactions.
 //!
 //! An edit is never split between transactions, so the index has no gap and no overlap. The transaction that takes a
-//! run out also asks for a review of its segment, and the first one that names a segment writes its manifest.
+//! run out also schedules a GC task for its segment, and the first one that names a segment writes its manifest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,11 +10,11 @@ use wadi_core::format::{SegmentId, Stored, keys};
 use wadi_core::store::{Action, Condition, Key, TRANSACTION_ITEMS_MAX};
 use wadi_core::topics::Topic;
 
-use super::{Job, earlier};
-use crate::format::{Compaction, Manifest, Merging, Review};
+use super::{JournalJob, earlier};
+use crate::format::{Compaction, Manifest, Merging, SegmentGcTask};
 use crate::segment::{RUN_BYTES, Run, RunWriter, Segment, pieces_from, read};
 
-/// Leaves room for the ledger, a manifest and a review.
+/// Leaves room for the progress item, a manifest and a GC task.
 const EDIT_ACTIONS_MAX: usize = TRANSACTION_ITEMS_MAX - 3;
 
 /// Replaces neighbouring runs of one partition.
@@ -35,7 +35,7 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    pub fn new(job: &Job) -> Self {
+    pub fn new(job: &JournalJob) -> Self {
         let id = SegmentId { time_ms: job.now_ms(), random: job.pass.env.random.next_u64() };
         Self { segment: Segment::new(job.id, id), edits: Vec::new(), merging_to: None }
     }
@@ -47,7 +47,7 @@ impl Edit {
     }
 }
 
-impl Job<'_> {
+impl JournalJob<'_> {
     /// Leaves an empty draft.
     pub(super) async fn publish(&mut self, draft: &mut Draft) -> Result<()> {
         let Draft { segment, edits, merging_to } = std::mem::replace(draft, Draft::new(self));
@@ -78,8 +78,8 @@ impl Job<'_> {
                 emptied.extend(edit.old.iter().filter_map(Run::segment));
                 if let (Some(end_slot), Some(run)) = (merging_to, edit.new.last()) {
                     let (partition, next_offset) = (edit.partition, run.next_offset());
-                    self.ledger.merging = Some(Merging { end_slot, partition, next_offset });
-                    self.ledger.untidy.insert(partition);
+                    self.progress.merging = Some(Merging { end_slot, partition, next_offset });
+                    self.progress.unclean.insert(partition);
                 }
                 self.add_actions(edit, &mut actions);
             }
@@ -87,8 +87,8 @@ impl Job<'_> {
             if manifest.is_some() && edits.peek().is_some() {
                 emptied.insert(segment_id);
             }
-            let review = self.ask_for_review(emptied.into_iter().collect(), false, self.grace_ms() / 2);
-            self.commit(actions.into_values().chain(manifest.take()).chain(review).collect()).await?;
+            let gc_task = self.schedule_gc(emptied.into_iter().collect(), false, self.grace_ms() / 2);
+            self.commit(actions.into_values().chain(manifest.take()).chain(gc_task).collect()).await?;
         }
         Ok(())
     }
@@ -114,14 +114,14 @@ impl Job<'_> {
     }
 
     /// The action belongs in the next commit.
-    pub(super) fn ask_for_review(&mut self, segments: Vec<SegmentId>, evacuate: bool, after_ms: i64) -> Option<Action> {
+    pub(super) fn schedule_gc(&mut self, segments: Vec<SegmentId>, evacuate: bool, after_ms: i64) -> Option<Action> {
         if segments.is_empty() {
             return None;
         }
         let due_ms = self.now_ms().saturating_add(after_ms);
-        self.ledger.review_ms = earlier(self.ledger.review_ms, Some(due_ms));
-        let key = keys::review(self.id, due_ms, self.pass.env.random.next_u64());
-        Some(Action::Put(key, Review { segments, evacuate }.to_item(), Condition::Always))
+        self.progress.gc_ms = earlier(self.progress.gc_ms, Some(due_ms));
+        let key = keys::gc_task(self.id, due_ms, self.pass.env.random.next_u64());
+        Some(Action::Put(key, SegmentGcTask { segments, evacuate }.to_item(), Condition::Always))
     }
 
     /// Copies each group of neighbouring runs into a new segment, joined and without what is below the start.

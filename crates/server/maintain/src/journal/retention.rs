@@ -6,8 +6,8 @@
 use wadi_api::Result;
 use wadi_api::topic::{Cleanup, TopicConfig, UNLIMITED};
 
-use super::Job;
-use super::tidy::{Outlook, RUNS_AT_ONCE};
+use super::JournalJob;
+use super::clean::{NextDue, RUNS_AT_ONCE};
 use crate::segment::{Piece, Run, pieces_from, read, record_weights};
 
 /// A partition may be this fraction over its size limit before a run is cut.
@@ -18,17 +18,17 @@ fn end_of(pieces: &[Piece], expired: impl Fn(&Piece) -> bool) -> u64 {
     pieces.iter().take_while(|piece| expired(piece)).last().map_or(0, |piece| piece.extent.next_offset)
 }
 
-impl Job<'_> {
+impl JournalJob<'_> {
     /// The offset before which records have expired.
-    pub(super) async fn expiry(&self, config: &TopicConfig, partition: u32) -> Result<(u64, Outlook)> {
+    pub(super) async fn expiry(&self, config: &TopicConfig, partition: u32) -> Result<(u64, NextDue)> {
         let counters = self.journal.counters(partition);
         let mut start_offset = counters.start_offset;
         let mut size_limit = u64::try_from(config.retention_bytes).ok();
-        if let Some(limit) = size_limit.take_if(|_| self.ledger.was_compacted) {
+        if let Some(limit) = size_limit.take_if(|_| self.progress.was_compacted) {
             start_offset = start_offset.max(self.start_by_stored_size(config, partition, limit).await?);
         }
         if config.retention_ms == UNLIMITED && size_limit.is_none() {
-            return Ok((start_offset, Outlook::default()));
+            return Ok((start_offset, NextDue::default()));
         }
         let age_ms = if config.retention_ms == UNLIMITED { i64::MAX } else { config.retention_ms };
         let oldest_ms = self.now_ms().saturating_sub(age_ms);
@@ -40,7 +40,7 @@ impl Job<'_> {
         let has_more = runs.len() == RUNS_AT_ONCE;
         let survivor = runs.pop_if(|run| has_survivor(run));
         start_offset = runs.last().map_or(start_offset, Run::next_offset);
-        let Some(run) = survivor else { return Ok((start_offset, Outlook { has_more, due_ms: None })) };
+        let Some(run) = survivor else { return Ok((start_offset, NextDue { has_more, due_ms: None })) };
 
         let mut pieces = pieces_from(&[run], start_offset);
         let slack_ms = self.pass.periods.chunk_span_ms(config);
@@ -54,7 +54,7 @@ impl Job<'_> {
             pieces.retain(|piece| piece.extent.next_offset > start_offset);
         }
         let (Some(first), Some(last)) = (pieces.first(), pieces.last()) else {
-            return Ok((start_offset, Outlook::default()));
+            return Ok((start_offset, NextDue::default()));
         };
         if is_oversize(first) {
             start_offset = start_offset.max(self.start_within(first, surplus).await?);
@@ -62,7 +62,7 @@ impl Job<'_> {
         let next_ms = last.last_append_ms.min(first.last_append_ms.saturating_add(slack_ms));
         Ok((
             start_offset,
-            Outlook { has_more: false, due_ms: next_ms.checked_add(age_ms).map(|ms| ms.saturating_add(1)) },
+            NextDue { has_more: false, due_ms: next_ms.checked_add(age_ms).map(|ms| ms.saturating_add(1)) },
         ))
     }
 

@@ -7,10 +7,10 @@ use wadi_core::format::{BODY, IndexItem, SegmentId, Stored, TopicId, keys};
 use wadi_core::store::{Condition, Item, Key, Query};
 
 use super::{Piece, RUN_BYTES, RUN_CHUNKS};
-use crate::format::Sent;
+use crate::format::OriginalSizes;
 
-/// The index item's attribute that holds a [`Sent`].
-const SENT: &str = "s";
+/// The index item's attribute that holds its [`OriginalSizes`].
+const ORIGINAL_SIZES: &str = "s";
 /// This many can be replaced in one transaction.
 const GROUP_RUNS: usize = 32;
 const PAGE_RUNS_MAX: usize = 128;
@@ -18,7 +18,7 @@ const PAGE_RUNS_MAX: usize = 128;
 #[derive(Clone, Debug)]
 pub struct Run {
     pub index: IndexItem,
-    pub sent: Sent,
+    pub sent: OriginalSizes,
     /// The index item as it was read, since another release may seal it otherwise. Empty in a new run.
     pub(super) stored: Bytes,
 }
@@ -26,7 +26,10 @@ pub struct Run {
 impl Run {
     pub fn parse(key: &Key, item: &Item) -> Result<Self> {
         let index = IndexItem::from_item(key, item)?;
-        let sent = Sent::open(item.bytes(SENT).ok_or_else(|| Error::damaged(key, "it has no sizes"))?, key)?;
+        let sent = OriginalSizes::open(
+            item.bytes(ORIGINAL_SIZES).ok_or_else(|| Error::damaged(key, "it has no sizes"))?,
+            key,
+        )?;
         if index.chunks.is_empty() || sent.chunks.len() != index.chunks.len() {
             return Err(Error::damaged(key, "its chunks and their sizes do not match"));
         }
@@ -34,7 +37,7 @@ impl Run {
     }
 
     pub fn to_item(&self) -> Item {
-        self.index.to_item().with(SENT, self.sent.seal())
+        self.index.to_item().with(ORIGINAL_SIZES, self.sent.seal())
     }
 
     pub fn is_unchanged(&self) -> Condition {

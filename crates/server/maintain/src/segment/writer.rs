@@ -5,7 +5,7 @@ use wadi_api::{Result, limits};
 use wadi_core::format::{Chunk, IndexItem};
 
 use super::{Piece, Run, Segment};
-use crate::format::Sent;
+use crate::format::OriginalSizes;
 
 /// A run is rewritten whole, so this bounds the memory and the waste of doing so.
 pub const RUN_BYTES: u64 = 8 << 20;
@@ -214,7 +214,7 @@ impl<'a> RunWriter<'a> {
                 timestamp_after: -1,
                 chunks: Vec::new(),
             };
-            let sent = Sent { before: open.sent_before, chunks: Vec::new() };
+            let sent = OriginalSizes { before: open.sent_before, chunks: Vec::new() };
             self.runs.push(Run { index, sent, stored: Default::default() });
         }
         self.max_timestamp = self.max_timestamp.max(chunk.max_timestamp);

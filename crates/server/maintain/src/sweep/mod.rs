@@ -1,6 +1,6 @@
 //! Sweeps: listings that find what no item points to. Each keeps its place between passes.
 
-mod debris;
+mod orphans;
 mod wal;
 
 use std::collections::BTreeMap;
@@ -8,40 +8,56 @@ use std::collections::BTreeMap;
 use wadi_api::Result;
 use wadi_core::format::{Class, JournalId, Stored, keys};
 
-use crate::format::{Ledger, Sweeps};
+use crate::format::{Progress, Sweeps};
 use crate::pass::Pass;
 
 /// What a sweep has learnt of the journals that things belong to.
 struct Owners<'a> {
     pass: &'a Pass<'a>,
-    /// `None` for a journal that is gone. A ledger that is out of date only makes a sweep keep more.
-    ledgers: BTreeMap<JournalId, Option<Ledger>>,
+    /// `None` for a journal that is gone. A progress item that is out of date only makes a sweep keep more.
+    progress_by_journal: BTreeMap<JournalId, Option<Progress>>,
 }
 
 impl<'a> Owners<'a> {
     fn new(pass: &'a Pass<'a>) -> Self {
-        Self { pass, ledgers: pass.ledgers.lock().iter().map(|(id, ledger)| (*id, Some(ledger.clone()))).collect() }
+        Self {
+            pass,
+            progress_by_journal: pass
+                .progress_by_journal
+                .lock()
+                .iter()
+                .map(|(id, progress)| (*id, Some(progress.clone())))
+                .collect(),
+        }
     }
 
     /// Ask only after seeing something of the journal's. Then a missing head is one that was purged.
-    async fn ledger(&mut self, journal: JournalId) -> Result<Option<&Ledger>> {
-        if !self.ledgers.contains_key(&journal) {
+    async fn progress(&mut self, journal: JournalId) -> Result<Option<&Progress>> {
+        if !self.progress_by_journal.contains_key(&journal) {
             let head = self.pass.env.get_item(&keys::head(journal)).await?;
-            self.ledgers.insert(journal, head.map(|_| Ledger::default()));
+            self.progress_by_journal.insert(journal, head.map(|_| Progress::default()));
         }
-        Ok(self.ledgers[&journal].as_ref())
+        Ok(self.progress_by_journal[&journal].as_ref())
     }
 }
 
 impl Pass<'_> {
-    pub async fn sweep(&self, before: Sweeps, has_graves: bool, deadline_ms: i64) {
+    pub async fn sweep(&self, before: Sweeps, has_deleted_topics: bool, deadline_ms: i64) {
         let mut sweeps = before.clone();
-        let Sweeps { standard, express, debris } = &mut sweeps;
+        let Sweeps { standard, express, orphans } = &mut sweeps;
         let until_ms = self.share(deadline_ms, 90);
         futures::join!(
-            self.attempt("WAL objects", until_ms, Box::pin(self.sweep_wal(Class::Standard, standard, has_graves))),
-            self.attempt("express objects", until_ms, Box::pin(self.sweep_wal(Class::Express, express, has_graves))),
-            self.attempt("debris", until_ms, Box::pin(self.sweep_debris(debris))),
+            self.attempt(
+                "WAL objects",
+                until_ms,
+                Box::pin(self.sweep_wal(Class::Standard, standard, has_deleted_topics))
+            ),
+            self.attempt(
+                "express objects",
+                until_ms,
+                Box::pin(self.sweep_wal(Class::Express, express, has_deleted_topics))
+            ),
+            self.attempt("orphans", until_ms, Box::pin(self.sweep_orphans(orphans))),
         );
         if sweeps != before {
             let save = async { Ok(self.env.put_item(&keys::sweeps(), sweeps.to_item()).await?) };

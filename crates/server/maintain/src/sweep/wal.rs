@@ -1,6 +1,6 @@
 //! Deleting the WAL objects that every journal in their header has released, whether or not an entry named them.
 //!
-//! Clocks choose what to look at. Only the ledgers decide what goes.
+//! Clocks choose what to look at. Only the progress items decide what goes.
 
 use std::collections::BTreeMap;
 
@@ -11,20 +11,20 @@ use wadi_core::store::ObjectPage;
 
 use super::Owners;
 use crate::format::WalSweep;
-use crate::journal::Job;
+use crate::journal::JournalJob;
 use crate::pass::Pass;
 use crate::stores;
 
 const PARALLEL_HEADERS: usize = 128;
 
 impl Pass<'_> {
-    pub(super) async fn sweep_wal(&self, class: Class, sweep: &mut WalSweep, has_graves: bool) -> Result<()> {
+    pub(super) async fn sweep_wal(&self, class: Class, sweep: &mut WalSweep, has_deleted_topics: bool) -> Result<()> {
         let Ok(store) = class.store(self.env) else { return Ok(()) };
         if sweep.token.is_none() {
             // A listing costs as much as a PUT, so an idle deployment makes few.
             let since_ms = sweep.started_ms.saturating_sub(self.periods.grace_ms);
-            let is_active = self.ledgers.lock().values().any(|ledger| ledger.wal_ms > since_ms);
-            sweep.left_objects |= has_graves;
+            let is_active = self.progress_by_journal.lock().values().any(|progress| progress.wal_ms > since_ms);
+            sweep.left_objects |= has_deleted_topics;
             let every_ms =
                 if is_active || sweep.left_objects { self.periods.grace_ms } else { self.periods.sweep_ms(0) };
             if self.env.within(sweep.started_ms, every_ms) {
@@ -70,9 +70,9 @@ impl Pass<'_> {
             };
             let mut is_released = true;
             for journal in journals {
-                let Some(ledger) = owners.ledger(journal).await? else { continue };
-                is_released &= id.time_ms <= ledger.released_ms;
-                if id.time_ms > ledger.wal_ms.max(ledger.floor_ms) {
+                let Some(progress) = owners.progress(journal).await? else { continue };
+                is_released &= id.time_ms <= progress.released_ms;
+                if id.time_ms > progress.wal_ms.max(progress.floor_ms) {
                     unaware.insert(journal, newest_ms);
                 }
             }
@@ -82,12 +82,12 @@ impl Pass<'_> {
         let count = stores::delete_objects(self.env, class.store(self.env)?, &released).await?;
         self.count(|report| report.objects_deleted += count);
         for (journal, time_ms) in unaware {
-            match Job::ask_to_release(self, journal, time_ms).await {
+            match JournalJob::ask_to_release(self, journal, time_ms).await {
                 Err(error) if error.code != Code::Fenced => failure = Err(error),
                 _ => {}
             }
-            if let Some(Some(ledger)) = owners.ledgers.get_mut(&journal) {
-                ledger.wal_ms = time_ms;
+            if let Some(Some(progress)) = owners.progress_by_journal.get_mut(&journal) {
+                progress.wal_ms = time_ms;
             }
         }
         failure.map(|()| left)

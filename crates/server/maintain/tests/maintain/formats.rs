@@ -6,7 +6,7 @@ use wadi_sim::{World, run};
 
 use crate::stack::*;
 
-/// Leaves maintenance in the middle of everything: a merge, a review, a tombstone's delay and each mark's wait.
+/// Leaves maintenance in the middle of everything: a merge, a GC task, a tombstone's delay and each mark's wait.
 async fn populate() -> World {
     let stack = Stack::new(r#"{"partitions": 2, "cleanup": "compact"}"#).await;
     let record = |partition, key, value| keyed(key, value).with_partition(partition);

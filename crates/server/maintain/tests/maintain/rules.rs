@@ -5,7 +5,7 @@ use std::time::Duration;
 use wadi_api::fetch::Position;
 use wadi_api::produce::{Append, Payload};
 use wadi_core::format::{Command, keys};
-use wadi_core::journal::Terms;
+use wadi_core::journal::TicketConditions;
 use wadi_core::produce::{Atomic, Once};
 use wadi_core::store::Action;
 use wadi_core::{Log, Options};
@@ -55,10 +55,10 @@ fn a_crash_before_the_merge_point_is_raised_is_made_good() {
 #[test]
 fn a_commit_whose_reply_is_lost_is_recognised() {
     run(async {
-        for verdict in [Verdict::FailAfter, Verdict::Repeat] {
+        for action in [Verdict::FailAfter, Verdict::Repeat] {
             let stack = Stack::new("{}").await;
             stack.produce([to(0, "a")]).await;
-            stack.world.once(puts("index#"), verdict);
+            stack.world.once(puts("index#"), action);
             let report = stack.merge().await;
             assert_eq!((report.slots_merged, report.yielded), (1, 0));
         }
@@ -363,7 +363,9 @@ fn a_hole_is_voided_and_merged_past() {
         let stack = Stack::new("{}").await;
         let (gate, journal) = (stack.world.hold(puts("slot#")), stack.cold().journal(stack.journal().await));
         let crashed =
-            tokio::spawn(async move { journal.commit(vec![Command::Seal], &Terms::default(), i64::MAX).await });
+            tokio::spawn(
+                async move { journal.commit(vec![Command::Seal], &TicketConditions::default(), i64::MAX).await },
+            );
         gate.reached().await;
         crashed.abort();
         assert_eq!(stack.pass().await.slots_merged, 1);
@@ -372,12 +374,12 @@ fn a_hole_is_voided_and_merged_past() {
 }
 
 #[test]
-fn a_lost_ledger_stops_its_journal_and_deletes_nothing() {
+fn a_lost_progress_stops_its_journal_and_deletes_nothing() {
     run(async {
         let stack = Stack::new("{}").await;
         stack.produce([to(0, "a")]).await;
         stack.come_to_rest().await;
-        stack.world.remove_item(&keys::ledger(stack.journal().await)).unwrap();
+        stack.world.remove_item(&keys::progress(stack.journal().await)).unwrap();
         let objects = stack.world.objects(Bucket::Standard);
         for _ in 0..20 {
             sleep(GRACE_MS).await;

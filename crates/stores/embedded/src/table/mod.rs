@@ -18,14 +18,14 @@ use wadi_core::store::rules::{self, PAGE_BYTES_MAX};
 use wadi_core::store::{Action, Condition, Consistency, Item, Key, Page, Query, Table, TableError, Update};
 
 use self::stored::{EXPIRIES, ITEMS, StoredKey, failed};
-use self::writer::{Job, Outcome, Write};
+use self::writer::{Outcome, QueuedWrite, Write};
 use crate::directory::{self, OpenError, TABLE};
 
 const CACHE_BYTES: usize = 64 << 20;
 
 pub struct RedbTable {
     // Dropped in this order: the closed queue ends the writer, and the lock outlives the database.
-    queue: mpsc::Sender<Job>,
+    queue: mpsc::Sender<QueuedWrite>,
     _writer: Joined,
     database: Arc<Database>,
     _lock: File,

@@ -32,10 +32,10 @@ impl Write {
 
 /// On success, the last item stored.
 pub type Outcome = Result<Option<Item>, TableError>;
-pub type Job = (Write, oneshot::Sender<Outcome>);
+pub type QueuedWrite = (Write, oneshot::Sender<Outcome>);
 
 /// Returns when the queue is closed and empty.
-pub fn run(database: &Database, queue: &Receiver<Job>) {
+pub fn run(database: &Database, queue: &Receiver<QueuedWrite>) {
     let mut next_sweep = Instant::now();
     loop {
         if Instant::now() >= next_sweep {
@@ -54,7 +54,7 @@ pub fn run(database: &Database, queue: &Receiver<Job>) {
 }
 
 /// Even a failed condition waits for the sync, since it may rest on an earlier write of the group.
-fn serve(database: &Database, jobs: Vec<Job>) {
+fn serve(database: &Database, jobs: Vec<QueuedWrite>) {
     let outcomes = commit(database, |tables| jobs.iter().map(|(write, _)| tables.apply(write)).collect())
         .unwrap_or_else(|error| vec![Err(error); jobs.len()]);
     for ((_, reply), outcome) in jobs.into_iter().zip(outcomes) {

@@ -59,7 +59,7 @@ struct Run {
 }
 
 /// A partition and an offset.
-type Place = (u32, u64);
+type RecordAt = (u32, u64);
 
 #[derive(Default)]
 struct Seen {
@@ -67,8 +67,8 @@ struct Seen {
     idle_senders: BTreeMap<u32, Vec<Sender>>,
     /// When each acknowledged request arrived and was answered.
     acknowledged: Vec<(i64, i64)>,
-    arrived_ms: BTreeMap<Place, i64>,
-    delivered_ms: Vec<(Place, i64)>,
+    arrived_ms: BTreeMap<RecordAt, i64>,
+    delivered_ms: Vec<(RecordAt, i64)>,
     /// The end of each partition, once the load is over.
     ends: Option<BTreeMap<u32, u64>>,
 }

@@ -7,7 +7,7 @@ use crate::store::Key;
 pub const MAINTAIN: &str = "maintain";
 pub const SEGMENT_PREFIX: &str = "segments/";
 pub const PAIRING_PREFIX: &str = "table/";
-pub(super) const LEDGER: &str = "ledger#";
+pub(super) const PROGRESS: &str = "ledger#";
 
 pub fn deployment() -> Key {
     Key::new(MAINTAIN, "bucket")
@@ -21,8 +21,8 @@ pub fn sweeps() -> Key {
     Key::new(MAINTAIN, "sweeps")
 }
 
-pub fn ledger(journal: JournalId) -> Key {
-    Key::new(MAINTAIN, format!("{LEDGER}{journal}"))
+pub fn progress(journal: JournalId) -> Key {
+    Key::new(MAINTAIN, format!("{PROGRESS}{journal}"))
 }
 
 pub fn manifests(journal: JournalId) -> String {
@@ -33,12 +33,12 @@ pub fn manifest(journal: JournalId, segment: SegmentId) -> Key {
     Key::new(manifests(journal), segment_name(segment))
 }
 
-pub fn reviews(journal: JournalId) -> String {
+pub fn gc_tasks(journal: JournalId) -> String {
     format!("{MAINTAIN}-review#{journal}")
 }
 
-pub fn review(journal: JournalId, due_ms: i64, random: u64) -> Key {
-    Key::new(reviews(journal), sortable(due_ms.max(0) as u64) + &sortable(random))
+pub fn gc_task(journal: JournalId, due_ms: i64, random: u64) -> Key {
+    Key::new(gc_tasks(journal), sortable(due_ms.max(0) as u64) + &sortable(random))
 }
 
 pub fn compactions(journal: JournalId) -> String {

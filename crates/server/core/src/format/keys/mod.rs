@@ -11,7 +11,7 @@
 //! | `catalog` | `copartitions` | a revision that orders changes to co-partitioned sets | always |
 //! | `head#JOURNAL` | `-` | the ticket counter, the seal and the marks | its topic's data is gone |
 //! | `slot#JOURNAL#BLOCK` | slot | an entry | it is trimmed |
-//! | `fence#JOURNAL#STRIPE` | `-` | the slot below which no transaction may write | its topic's data is gone |
+//! | `fence#JOURNAL#STRIPE` | `-` | a trim guard: the slot below which no transaction may write | its topic's data is gone |
 //! | `checkpoint#JOURNAL` | next slot | the state before that slot | it is trimmed |
 //! | `index#TOPIC#PARTITION` | last offset | where a run of merged offsets lies | they are deleted |
 //! | `time#TOPIC#PARTITION` | timestamp, last offset | the same run, by time | they are deleted |
@@ -55,12 +55,12 @@ use crate::store::{Key, Query};
 
 pub const API_KEYS: &str = "keys";
 pub const TOPICS: &str = "topics";
-pub const GRAVES: &str = "graves";
+pub const DELETED_TOPICS: &str = "graves";
 pub const STATE_PREFIX: &str = "state/";
 /// Moves the hot end of a journal across DynamoDB's partitions.
 pub const BLOCK_SLOTS: u64 = 32;
 /// Transactions that check one item cancel each other, so neighbouring slots check different ones.
-pub const FENCE_STRIPES: u64 = 16;
+pub const TRIM_GUARD_STRIPES: u64 = 16;
 const ONLY: &str = "-";
 
 pub fn sortable(number: u64) -> String {
@@ -80,8 +80,8 @@ pub fn topic(name: &str) -> Key {
     Key::new(TOPICS, name)
 }
 
-pub fn grave(topic: TopicId) -> Key {
-    Key::new(GRAVES, topic.to_string())
+pub fn deleted_topic(topic: TopicId) -> Key {
+    Key::new(DELETED_TOPICS, topic.to_string())
 }
 
 pub fn copartitions() -> Key {
@@ -96,8 +96,8 @@ pub fn slot(journal: JournalId, slot: u64) -> Key {
     Key::new(format!("slot#{journal}#{}", slot / BLOCK_SLOTS), sortable(slot))
 }
 
-pub fn fence(journal: JournalId, slot: u64) -> Key {
-    Key::new(format!("fence#{journal}#{}", slot % FENCE_STRIPES), ONLY)
+pub fn trim_guard(journal: JournalId, slot: u64) -> Key {
+    Key::new(format!("fence#{journal}#{}", slot % TRIM_GUARD_STRIPES), ONLY)
 }
 
 pub fn checkpoint(journal: JournalId, next_slot: u64) -> Key {

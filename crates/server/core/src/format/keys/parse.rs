@@ -1,6 +1,6 @@
 //! The way back from a key to what it belongs to.
 
-use super::{LEDGER, MAINTAIN, SEGMENT_PREFIX, STATE_PREFIX, number_in, segment};
+use super::{MAINTAIN, PROGRESS, SEGMENT_PREFIX, STATE_PREFIX, number_in, segment};
 use crate::format::{JournalId, SegmentId, TopicId};
 use crate::store::Key;
 
@@ -27,19 +27,19 @@ pub enum Kind {
     Head,
     Slot(u64),
     Checkpoint(u64),
-    Fence,
+    TrimGuard,
     Index(u32),
     Time(u32),
-    Ledger,
+    Progress,
     Manifest,
-    Review,
+    SegmentGcTask,
     Compaction,
 }
 
 /// The journal that an item belongs to. For an index or time item, that is its topic's first.
 pub fn classify(key: &Key) -> Option<(JournalId, Kind)> {
     if key.pk == MAINTAIN {
-        return Some((parse_journal(key.sk.strip_prefix(LEDGER)?)?, Kind::Ledger));
+        return Some((parse_journal(key.sk.strip_prefix(PROGRESS)?)?, Kind::Progress));
     }
     let mut parts = key.pk.split('#');
     let (name, owner) = (parts.next()?, parts.next()?);
@@ -47,9 +47,9 @@ pub fn classify(key: &Key) -> Option<(JournalId, Kind)> {
         "head" => Kind::Head,
         "slot" => Kind::Slot(number_in(key)?),
         "checkpoint" => Kind::Checkpoint(number_in(key)?),
-        "fence" => Kind::Fence,
+        "fence" => Kind::TrimGuard,
         "maintain-manifest" => Kind::Manifest,
-        "maintain-review" => Kind::Review,
+        "maintain-review" => Kind::SegmentGcTask,
         "maintain-compaction" => Kind::Compaction,
         "index" | "time" => {
             let (topic, partition): (TopicId, u32) = (owner.parse().ok()?, parts.next()?.parse().ok()?);

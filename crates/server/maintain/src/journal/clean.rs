@@ -3,11 +3,11 @@
 use wadi_api::Result;
 use wadi_api::topic::Cleanup;
 use wadi_core::format::Command;
-use wadi_core::journal::{CommitError, Terms};
+use wadi_core::journal::{CommitError, TicketConditions};
 use wadi_core::topics::Topic;
 
 use super::publish::{Draft, Edit};
-use super::{Job, earlier, overtaken};
+use super::{JournalJob, earlier, overtaken};
 use crate::segment::{Index, RUN_BYTES, Run, neighbours};
 use crate::stores::all;
 
@@ -21,7 +21,7 @@ const TINY_RUN_BYTES: u64 = 64 << 10;
 
 /// What a look at a partition left to do.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Outlook {
+pub(super) struct NextDue {
     pub has_more: bool,
     pub due_ms: Option<i64>,
 }
@@ -34,43 +34,43 @@ struct Plan {
     has_more: bool,
 }
 
-impl<'a> Job<'a> {
+impl<'a> JournalJob<'a> {
     pub(super) fn index(&self, partition: u32) -> Index<'a> {
         Index { env: self.pass.env, topic: self.id.topic, partition }
     }
 
-    pub(super) async fn tidy(&mut self, topic: &Topic, deadline_ms: i64) -> Result<()> {
-        let is_due =
-            self.ledger.version != topic.version || self.ledger.tidy_ms.is_some_and(|due_ms| due_ms <= self.now_ms());
-        if !is_due && self.ledger.untidy.is_empty() {
+    pub(super) async fn clean(&mut self, topic: &Topic, deadline_ms: i64) -> Result<()> {
+        let is_due = self.progress.version != topic.version
+            || self.progress.clean_ms.is_some_and(|due_ms| due_ms <= self.now_ms());
+        if !is_due && self.progress.unclean.is_empty() {
             return Ok(());
         }
         self.journal.refresh().await?;
-        self.ledger.was_compacted |= topic.config.cleanup == Cleanup::Compact;
+        self.progress.was_compacted |= topic.config.cleanup == Cleanup::Compact;
         if is_due {
-            self.mark_all_untidy();
-            (self.ledger.version, self.ledger.tidy_ms) = (topic.version, None);
+            self.mark_all_unclean();
+            (self.progress.version, self.progress.clean_ms) = (topic.version, None);
         }
-        let mut partitions = self.ledger.untidy.to_vec();
+        let mut partitions = self.progress.unclean.to_vec();
         // A random first partition, so that a damaged or huge one cannot starve the same others in every pass.
         let first = self.pass.env.random.next_u64() as usize % partitions.len().max(1);
         partitions.rotate_left(first);
         for some in partitions.chunks(PARTITIONS_AT_ONCE) {
             let mut some = some.to_vec();
             while !some.is_empty() {
-                some = self.tidy_some(topic, some, deadline_ms).await?;
+                some = self.clean_partitions(topic, some, deadline_ms).await?;
             }
         }
         Ok(())
     }
 
     /// Gives the partitions that need another look.
-    async fn tidy_some(&mut self, topic: &Topic, partitions: Vec<u32>, deadline_ms: i64) -> Result<Vec<u32>> {
-        let mut outlooks = self.expire(topic, &partitions).await?;
+    async fn clean_partitions(&mut self, topic: &Topic, partitions: Vec<u32>, deadline_ms: i64) -> Result<Vec<u32>> {
+        let mut next_dues = self.expire(topic, &partitions).await?;
         let plans = all(partitions.iter().map(|partition| self.plan(*partition)).collect()).await?;
         let (mut draft, mut groups) = (Draft::new(self), Vec::new());
-        for ((&partition, plan), outlook) in partitions.iter().zip(plans).zip(&mut outlooks) {
-            outlook.has_more |= plan.has_more;
+        for ((&partition, plan), next_due) in partitions.iter().zip(plans).zip(&mut next_dues) {
+            next_due.has_more |= plan.has_more;
             if !plan.dead.is_empty() {
                 draft.edits.push(Edit { partition, old: plan.dead, ..Edit::default() });
             }
@@ -80,24 +80,25 @@ impl<'a> Job<'a> {
         self.publish(&mut draft).await?;
         self.rewrite(topic, groups).await?;
         if topic.config.cleanup == Cleanup::Compact {
-            self.compact(topic, &partitions, &mut outlooks, deadline_ms).await?;
+            self.compact(topic, &partitions, &mut next_dues, deadline_ms).await?;
         }
 
         let mut again = Vec::new();
-        for (partition, outlook) in partitions.into_iter().zip(outlooks) {
-            if outlook.has_more {
+        for (partition, next_due) in partitions.into_iter().zip(next_dues) {
+            if next_due.has_more {
                 again.push(partition);
                 continue;
             }
             let soonest_ms = self.now_ms().saturating_add(self.grace_ms());
-            self.ledger.tidy_ms = earlier(self.ledger.tidy_ms, outlook.due_ms.map(|due_ms| due_ms.max(soonest_ms)));
-            self.ledger.untidy.remove(partition);
+            self.progress.clean_ms =
+                earlier(self.progress.clean_ms, next_due.due_ms.map(|due_ms| due_ms.max(soonest_ms)));
+            self.progress.unclean.remove(partition);
         }
         Ok(again)
     }
 
     /// Raises start offsets in the journal. Only then may the runs below them go.
-    async fn expire(&mut self, topic: &Topic, partitions: &[u32]) -> Result<Vec<Outlook>> {
+    async fn expire(&mut self, topic: &Topic, partitions: &[u32]) -> Result<Vec<NextDue>> {
         let expiries = all(partitions.iter().map(|partition| self.expiry(&topic.config, *partition)).collect()).await?;
         let (mut commands, mut expired) = (Vec::new(), 0);
         for (&partition, &(before, _)) in partitions.iter().zip(&expiries) {
@@ -107,19 +108,19 @@ impl<'a> Job<'a> {
             }
         }
         if !commands.is_empty() {
-            if self.ledger.was_compacted {
+            if self.progress.was_compacted {
                 // Stored sizes read during another maintainer's rewrite can count a run twice. This finds that out.
                 self.commit(Vec::new()).await?;
             }
             // The version keeps a stalled maintainer from applying a limit that has since been raised.
-            let terms = Terms { version: Some(topic.version), ..Terms::default() };
-            match self.journal.commit(commands, &terms, self.pass.log.deadline_ms()).await {
+            let conditions = TicketConditions { version: Some(topic.version), ..TicketConditions::default() };
+            match self.journal.commit(commands, &conditions, self.pass.log.deadline_ms()).await {
                 Ok(_) => self.pass.count(|report| report.offsets_expired += expired),
                 Err(CommitError::Refused(_)) => return Err(overtaken()),
                 Err(CommitError::Failed(error)) => return Err(error),
             }
         }
-        Ok(expiries.into_iter().map(|(_, outlook)| outlook).collect())
+        Ok(expiries.into_iter().map(|(_, next_due)| next_due).collect())
     }
 
     async fn plan(&self, partition: u32) -> Result<Plan> {

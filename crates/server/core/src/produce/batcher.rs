@@ -1,7 +1,7 @@
-//! Gathering concurrent requests into one WAL object, and one entry for each journal.
+//! Batching concurrent requests into one WAL object, and one entry for each journal.
 //!
 //! A request goes at once while few flushes are under way. Otherwise it waits for one of them to end, for an
-//! object's worth of company, or for a quarter of a second.
+//! object's worth of records, or for a quarter of a second.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use wadi_api::{Code, Error, Result, limits};
 
 use super::prepare::Part;
-use super::upload::Lane;
+use super::upload::UploadTarget;
 use crate::format::{AppendCommand, Command};
 use crate::journal::{CommitError, Outcome};
 use crate::log::out_of_time;
@@ -36,7 +36,7 @@ pub(super) struct Attempt {
     pub outcome: Result<Outcome, CommitError>,
 }
 
-struct Job {
+struct PendingWrite {
     parts: Vec<Part>,
     bytes: usize,
     entry_bytes: usize,
@@ -45,91 +45,97 @@ struct Job {
 }
 
 #[derive(Default)]
-struct Queue {
-    jobs: VecDeque<Job>,
+struct UploadQueue {
+    writes: VecDeque<PendingWrite>,
     flushing: usize,
     waiting_bytes: usize,
     flushing_bytes: usize,
 }
 
 #[derive(Default)]
-pub(crate) struct Gatherer(Mutex<BTreeMap<Lane, Queue>>);
+pub(crate) struct UploadBatcher(Mutex<BTreeMap<UploadTarget, UploadQueue>>);
 
 /// The appends of one request. None is queued until all have arrived or failed, so that they share an object.
 #[derive(Clone, Default)]
-pub(super) struct Party(Arc<Mutex<Vec<(Lane, Job)>>>);
+pub(super) struct RequestGroup(Arc<Mutex<Vec<(UploadTarget, PendingWrite)>>>);
 
-impl Queue {
-    fn take(&mut self, overdue: bool) -> Option<Vec<Job>> {
-        if self.jobs.is_empty() || !(overdue || self.flushing < EAGER_FLUSHES || self.waiting_bytes >= OBJECT_BYTES) {
+impl UploadQueue {
+    fn take(&mut self, overdue: bool) -> Option<Vec<PendingWrite>> {
+        if self.writes.is_empty() || !(overdue || self.flushing < EAGER_FLUSHES || self.waiting_bytes >= OBJECT_BYTES) {
             return None;
         }
-        let (mut jobs, mut bytes, mut entry_bytes) = (Vec::new(), 0, 0);
-        while let Some(job) = self.jobs.pop_front_if(|job| {
-            jobs.is_empty() || (bytes + job.bytes <= OBJECT_BYTES && entry_bytes + job.entry_bytes <= ENTRY_BYTES)
+        let (mut writes, mut bytes, mut entry_bytes) = (Vec::new(), 0, 0);
+        while let Some(write) = self.writes.pop_front_if(|write| {
+            writes.is_empty() || (bytes + write.bytes <= OBJECT_BYTES && entry_bytes + write.entry_bytes <= ENTRY_BYTES)
         }) {
-            bytes += job.bytes;
-            entry_bytes += job.entry_bytes;
-            jobs.push(job);
+            bytes += write.bytes;
+            entry_bytes += write.entry_bytes;
+            writes.push(write);
         }
         self.flushing += 1;
         self.waiting_bytes -= bytes;
         self.flushing_bytes += bytes;
-        Some(jobs)
+        Some(writes)
     }
 }
 
 impl Log {
     /// Uploads and commits the parts, and gives an attempt for each. An error means that nothing was written.
-    pub(super) async fn gather(&self, parts: Vec<Part>, deadline_ms: i64, party: Party) -> Result<Vec<Attempt>> {
-        let lane = self.lane(&parts);
+    pub(super) async fn write_batched(
+        &self,
+        parts: Vec<Part>,
+        deadline_ms: i64,
+        request: RequestGroup,
+    ) -> Result<Vec<Attempt>> {
+        let target = self.upload_target(&parts);
         let bytes = parts.iter().map(Part::bytes).sum();
         let refs = |part: &Part| COMMAND_BYTES + (part.batches.len() + part.expected.len()) * BATCH_REF_BYTES;
-        let entry_bytes = parts.iter().map(refs).sum::<usize>() + if lane == Lane::Inline { bytes } else { 0 };
+        let entry_bytes =
+            parts.iter().map(refs).sum::<usize>() + if target == UploadTarget::Inline { bytes } else { 0 };
         let (reply, mut replied) = oneshot::channel();
-        party.0.lock().push((lane, Job { parts, bytes, entry_bytes, deadline_ms, reply }));
-        self.leave(party);
+        request.0.lock().push((target, PendingWrite { parts, bytes, entry_bytes, deadline_ms, reply }));
+        self.queue_request(request);
         let attempts = match self.env().until(self.env().now_ms() + WAIT_MS, &mut replied).await {
             Some(attempts) => attempts,
             None => {
-                self.start_flushes(lane, true);
+                self.start_flushes(target, true);
                 replied.await
             }
         };
         attempts.unwrap_or_else(|_| Err(Error::new(Code::Internal, "a flush ended without an answer").maybe_written()))
     }
 
-    /// The last to leave queues the party's jobs.
-    pub(super) fn leave(&self, party: Party) {
-        let Some(jobs) = Arc::into_inner(party.0) else { return };
-        let (mut lanes, mut queued) = (self.0.gatherer.0.lock(), BTreeSet::new());
-        for (lane, job) in jobs.into_inner() {
-            let queue = lanes.entry(lane).or_default();
+    /// The last append to arrive or fail queues the request's writes.
+    pub(super) fn queue_request(&self, request: RequestGroup) {
+        let Some(writes) = Arc::into_inner(request.0) else { return };
+        let (mut queues, mut queued) = (self.0.batcher.0.lock(), BTreeSet::new());
+        for (target, write) in writes.into_inner() {
+            let queue = queues.entry(target).or_default();
             if queue.waiting_bytes + queue.flushing_bytes > UNFLUSHED_BYTES_MAX {
                 let overloaded = Error::new(Code::Overloaded, "records are arriving faster than they can be uploaded");
-                let _ = job.reply.send(Err(overloaded));
+                let _ = write.reply.send(Err(overloaded));
                 continue;
             }
-            queue.waiting_bytes += job.bytes;
-            queue.jobs.push_back(job);
-            queued.insert(lane);
+            queue.waiting_bytes += write.bytes;
+            queue.writes.push_back(write);
+            queued.insert(target);
         }
-        drop(lanes);
-        queued.into_iter().for_each(|lane| self.start_flushes(lane, false));
+        drop(queues);
+        queued.into_iter().for_each(|target| self.start_flushes(target, false));
     }
 
     /// Flushes are tasks of their own, so that one caller hanging up does not strand the others.
-    fn start_flushes(&self, lane: Lane, overdue: bool) {
-        while let Some(jobs) = self.0.gatherer.0.lock().entry(lane).or_default().take(overdue) {
+    fn start_flushes(&self, target: UploadTarget, overdue: bool) {
+        while let Some(writes) = self.0.batcher.0.lock().entry(target).or_default().take(overdue) {
             let log = self.clone();
             tokio::spawn(async move {
-                let bytes: usize = jobs.iter().map(|job| job.bytes).sum();
-                let replies = log.flush(lane, jobs).await;
-                if let Some(queue) = log.0.gatherer.0.lock().get_mut(&lane) {
+                let bytes: usize = writes.iter().map(|write| write.bytes).sum();
+                let replies = log.flush(target, writes).await;
+                if let Some(queue) = log.0.batcher.0.lock().get_mut(&target) {
                     queue.flushing -= 1;
                     queue.flushing_bytes -= bytes;
                 }
-                log.start_flushes(lane, false);
+                log.start_flushes(target, false);
                 for (reply, attempts) in replies {
                     // The caller may have hung up.
                     let _ = reply.send(attempts);
@@ -140,16 +146,16 @@ impl Log {
 
     async fn flush(
         &self,
-        lane: Lane,
-        jobs: Vec<Job>,
+        target: UploadTarget,
+        writes: Vec<PendingWrite>,
     ) -> Vec<(oneshot::Sender<Result<Vec<Attempt>>>, Result<Vec<Attempt>>)> {
-        let deadline_ms = jobs.iter().map(|job| job.deadline_ms).min().unwrap_or(0);
+        let deadline_ms = writes.iter().map(|write| write.deadline_ms).min().unwrap_or(0);
         let (mut parts, mut callers) = (Vec::new(), Vec::new());
-        for job in jobs {
-            callers.push((job.reply, job.parts.len()));
-            parts.extend(job.parts);
+        for write in writes {
+            callers.push((write.reply, write.parts.len()));
+            parts.extend(write.parts);
         }
-        let mut attempts = match self.env().until(deadline_ms, self.upload(lane, &parts)).await {
+        let mut attempts = match self.env().until(deadline_ms, self.upload(target, &parts)).await {
             Some(Ok(commands)) => Ok(self.commit_together(&parts, commands, deadline_ms).await.into_iter()),
             Some(Err(error)) => Err(error),
             None => Err(out_of_time()),
@@ -168,7 +174,8 @@ impl Log {
         }
         let commit = |mut entry: Vec<(usize, AppendCommand)>| async move {
             let part = &parts[entry[0].0];
-            let (journal, terms) = (self.journal(part.journal), part.topic.terms(entry[0].1.object_ms()));
+            let (journal, conditions) =
+                (self.journal(part.journal), part.topic.ticket_conditions(entry[0].1.object_ms()));
             if let [(_, only)] = &entry[..]
                 && let Some(outcome) = self.answer_without_slot(&journal, only)
             {
@@ -180,7 +187,7 @@ impl Log {
             // Pipelined requests arrive in any order.
             entry.sort_by_key(|(_, command)| command.batches.first().map(|batch| batch.sequence));
             let commands = entry.iter().map(|(_, command)| Command::Append(command.clone())).collect();
-            let outcomes = journal.commit(commands, &terms, deadline_ms).await;
+            let outcomes = journal.commit(commands, &conditions, deadline_ms).await;
             let attempt = |(position, (index, command))| {
                 let outcome = outcomes
                     .as_ref()

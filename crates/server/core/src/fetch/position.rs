@@ -13,21 +13,21 @@ use crate::topics::Topic;
 use crate::{Log, concurrently};
 
 /// One partition's progress through a fetch.
-pub(super) struct Cursor {
+pub(super) struct FetchPosition {
     pub journal: Arc<Journal>,
     pub fetched: Fetched,
 }
 
-pub(super) struct Reading<'a> {
+pub(super) struct PartitionFetch<'a> {
     pub asked: &'a PartitionRequest,
     pub topic_id: Option<TopicId>,
-    pub cursor: Result<Cursor>,
+    pub position: Result<FetchPosition>,
 }
 
-impl Reading<'_> {
+impl PartitionFetch<'_> {
     /// Takes in the journal's latest counters, and says whether there are records to read.
     pub fn has_data(&mut self) -> bool {
-        let Ok(Cursor { journal, fetched }) = &mut self.cursor else { return false };
+        let Ok(FetchPosition { journal, fetched }) = &mut self.position else { return false };
         let PartitionRequest { topic, partition, position } = self.asked;
         let counters = journal.counters(*partition);
         if !matches!(position, Position::Offset(_)) && fetched.next_offset < counters.start_offset {
@@ -37,18 +37,18 @@ impl Reading<'_> {
         fetched.end_offset = fetched.end_offset.max(counters.next_offset);
         let (offset, end_offset) = (fetched.next_offset, fetched.end_offset);
         if journal.is_dead() {
-            self.cursor = Err(Error::unknown_topic(topic));
+            self.position = Err(Error::unknown_topic(topic));
         } else if !(counters.start_offset..=end_offset).contains(&offset) {
-            self.cursor = Err(out_of_range(topic, *partition, offset, &counters));
+            self.position = Err(out_of_range(topic, *partition, offset, &counters));
         }
-        self.cursor.is_ok() && offset < end_offset
+        self.position.is_ok() && offset < end_offset
     }
 }
 
 /// Whether any partition has records or an error to report.
-pub(super) fn is_ready(readings: &mut [Reading]) -> bool {
+pub(super) fn is_ready(fetches: &mut [PartitionFetch]) -> bool {
     // Every reading must take in its counters, so this does not stop at the first.
-    readings.iter_mut().fold(false, |ready, reading| reading.has_data() | reading.cursor.is_err() | ready)
+    fetches.iter_mut().fold(false, |ready, fetch| fetch.has_data() | fetch.position.is_err() | ready)
 }
 
 pub(crate) fn out_of_range(topic: &str, partition: u32, offset: u64, counters: &Counters) -> Error {
@@ -84,20 +84,25 @@ impl Log {
         }
     }
 
-    pub(super) async fn open_cursors<'a>(&self, asked: &'a [PartitionRequest]) -> Vec<Reading<'a>> {
+    pub(super) async fn start_fetches<'a>(&self, asked: &'a [PartitionRequest]) -> Vec<PartitionFetch<'a>> {
         let mut wanted: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
         asked.iter().for_each(|one| wanted.entry(&one.topic).or_default().push(one.partition));
         let opened =
             concurrently(PARALLEL_LOOKUPS, wanted.iter().map(|(name, partitions)| self.open_topic(name, partitions)))
                 .await;
         let topics: BTreeMap<&str, _> = wanted.keys().copied().zip(opened).collect();
-        let cursors =
-            concurrently(PARALLEL_LOOKUPS, asked.iter().map(|one| self.open_cursor(&topics[&*one.topic], one))).await;
+        let positions =
+            concurrently(PARALLEL_LOOKUPS, asked.iter().map(|one| self.start_position(&topics[&*one.topic], one)))
+                .await;
         let id_of = |asked: &PartitionRequest| topics[&*asked.topic].as_ref().ok().map(|topic| topic.id);
-        asked.iter().zip(cursors).map(|(asked, cursor)| Reading { asked, topic_id: id_of(asked), cursor }).collect()
+        asked
+            .iter()
+            .zip(positions)
+            .map(|(asked, position)| PartitionFetch { asked, topic_id: id_of(asked), position })
+            .collect()
     }
 
-    async fn open_cursor(&self, topic: &Result<Arc<Topic>>, asked: &PartitionRequest) -> Result<Cursor> {
+    async fn start_position(&self, topic: &Result<Arc<Topic>>, asked: &PartitionRequest) -> Result<FetchPosition> {
         let topic = topic.as_ref().map_err(Clone::clone)?;
         topic.check_partition(asked.partition)?;
         let journal = self.journal(topic.journal_of(asked.partition));
@@ -111,6 +116,6 @@ impl Log {
         if offset > journal.counters(asked.partition).next_offset {
             journal.refresh().await?;
         }
-        Ok(Cursor { journal, fetched: Fetched { offset, next_offset: offset, ..Fetched::default() } })
+        Ok(FetchPosition { journal, fetched: Fetched { offset, next_offset: offset, ..Fetched::default() } })
     }
 }

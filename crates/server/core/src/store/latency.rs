@@ -46,13 +46,13 @@ impl Transfer {
 }
 
 /// The latest latencies of each kind and size of call.
-pub struct Pace {
+pub struct LatencyTracker {
     /// What counts as slow for a small call, until enough have been timed.
     first_slow_ms: i64,
     latencies_ms: Mutex<[VecDeque<i64>; 2 * SIZE_CLASSES + 1]>,
 }
 
-impl Pace {
+impl LatencyTracker {
     pub fn new(first_slow_ms: i64) -> Self {
         Self { first_slow_ms, latencies_ms: Mutex::default() }
     }

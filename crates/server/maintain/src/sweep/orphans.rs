@@ -8,26 +8,26 @@ use wadi_core::format::{JournalId, SegmentId};
 use wadi_core::store::{EXPIRES, Key};
 
 use super::Owners;
-use crate::format::{DebrisStep, DebrisSweep};
-use crate::journal::{Job, expire_fence};
+use crate::format::{OrphanStep, OrphanSweep};
+use crate::journal::{JournalJob, expire_trim_guard};
 use crate::pass::Pass;
 use crate::stores::{self, all};
 
 impl Pass<'_> {
-    pub(super) async fn sweep_debris(&self, sweep: &mut DebrisSweep) -> Result<()> {
+    pub(super) async fn sweep_orphans(&self, sweep: &mut OrphanSweep) -> Result<()> {
         if sweep.next.is_none() && !self.env.within(sweep.started_ms, self.periods.sweep_ms(sweep.walked)) {
-            *sweep = DebrisSweep { started_ms: self.env.now_ms(), walked: 0, next: Some(DebrisStep::Table(None)) };
+            *sweep = OrphanSweep { started_ms: self.env.now_ms(), walked: 0, next: Some(OrphanStep::Table(None)) };
         }
         // A step that keeps failing, as on a listing token that has expired, must not end all sweeping.
         if sweep.next.is_some() && !self.env.within(sweep.started_ms, 7 * self.periods.sweep_ms(u64::MAX)) {
-            *sweep = DebrisSweep::default();
+            *sweep = OrphanSweep::default();
         }
         let mut owners = Owners::new(self);
         while let Some(step) = sweep.next.clone() {
             let (walked, next) = match step {
-                DebrisStep::Table(after) => self.sweep_table(after, &mut owners).await?,
-                DebrisStep::States(token) => self.sweep_states(token, &mut owners).await?,
-                DebrisStep::Segments(token) => self.sweep_segments(token, &mut owners).await?,
+                OrphanStep::Table(after) => self.sweep_table(after, &mut owners).await?,
+                OrphanStep::States(token) => self.sweep_states(token, &mut owners).await?,
+                OrphanStep::Segments(token) => self.sweep_segments(token, &mut owners).await?,
             };
             (sweep.walked, sweep.next) = (sweep.walked + walked as u64, next);
         }
@@ -38,23 +38,25 @@ impl Pass<'_> {
         &self,
         after: Option<(String, String)>,
         owners: &mut Owners<'_>,
-    ) -> Result<(usize, Option<DebrisStep>)> {
+    ) -> Result<(usize, Option<OrphanStep>)> {
         let after = after.map(|(pk, sk)| Key::new(pk, sk));
         let page = self.env.retry(|| self.env.table.scan(after.clone())).await?;
-        let (walked, mut debris) = (page.items.len(), Vec::new());
+        let (walked, mut orphans) = (page.items.len(), Vec::new());
         for (key, item) in page.items {
             let Some((journal, kind)) = keys::classify(&key) else { continue };
-            match (kind, owners.ledger(journal).await?) {
-                (Kind::Slot(slot) | Kind::Checkpoint(slot), Some(ledger)) if slot < ledger.deleted => debris.push(key),
+            match (kind, owners.progress(journal).await?) {
+                (Kind::Slot(slot) | Kind::Checkpoint(slot), Some(progress)) if slot < progress.deleted => {
+                    orphans.push(key)
+                }
                 (Kind::Head, _) | (_, Some(_)) => {}
-                (Kind::Fence, None) if item.number(EXPIRES).is_some() => {}
-                (Kind::Fence, None) => expire_fence(self.env, key).await?,
-                (_, None) => debris.push(key),
+                (Kind::TrimGuard, None) if item.number(EXPIRES).is_some() => {}
+                (Kind::TrimGuard, None) => expire_trim_guard(self.env, key).await?,
+                (_, None) => orphans.push(key),
             }
         }
-        let count = stores::delete_items(self.env, debris).await?;
+        let count = stores::delete_items(self.env, orphans).await?;
         self.count(|report| report.items_deleted += count);
-        let next = page.next.map_or(DebrisStep::States(None), |key| DebrisStep::Table(Some((key.pk, key.sk))));
+        let next = page.next.map_or(OrphanStep::States(None), |key| OrphanStep::Table(Some((key.pk, key.sk))));
         Ok((walked, Some(next)))
     }
 
@@ -62,36 +64,36 @@ impl Pass<'_> {
         &self,
         token: Option<String>,
         owners: &mut Owners<'_>,
-    ) -> Result<(usize, Option<DebrisStep>)> {
+    ) -> Result<(usize, Option<OrphanStep>)> {
         let page = self.env.list_objects(&*self.env.objects, keys::STATE_PREFIX, token).await?;
-        let (walked, mut debris) = (page.objects.len(), Vec::new());
+        let (walked, mut orphans) = (page.objects.len(), Vec::new());
         for object in page.objects {
             if let Some((journal, slot)) = keys::parse_state(&object.key)
-                && owners.ledger(journal).await?.is_none_or(|ledger| slot < ledger.deleted)
+                && owners.progress(journal).await?.is_none_or(|progress| slot < progress.deleted)
             {
-                debris.push(object.key);
+                orphans.push(object.key);
             }
         }
-        self.delete_debris(&debris).await?;
-        Ok((walked, Some(page.next.map_or(DebrisStep::Segments(None), |token| DebrisStep::States(Some(token))))))
+        self.delete_orphans(&orphans).await?;
+        Ok((walked, Some(page.next.map_or(OrphanStep::Segments(None), |token| OrphanStep::States(Some(token))))))
     }
 
     async fn sweep_segments(
         &self,
         token: Option<String>,
         owners: &mut Owners<'_>,
-    ) -> Result<(usize, Option<DebrisStep>)> {
+    ) -> Result<(usize, Option<OrphanStep>)> {
         let page = self.env.list_objects(&*self.env.objects, keys::SEGMENT_PREFIX, token).await?;
-        let (walked, mut debris, mut suspects) = (page.objects.len(), Vec::new(), Vec::new());
+        let (walked, mut orphans, mut suspects) = (page.objects.len(), Vec::new(), Vec::new());
         for object in page.objects {
             let Some((journal, id)) = keys::parse_segment(&object.key) else { continue };
-            if owners.ledger(journal).await?.is_none() {
-                debris.push(object.key);
+            if owners.progress(journal).await?.is_none() {
+                orphans.push(object.key);
             } else if !self.env.within(id.time_ms, self.periods.grace_ms) {
                 suspects.push((journal, id));
             }
         }
-        self.delete_debris(&debris).await?;
+        self.delete_orphans(&orphans).await?;
 
         let published = all(suspects.iter().map(|(journal, id)| self.has_manifest(*journal, *id)).collect()).await?;
         let mut unpublished: BTreeMap<JournalId, Vec<SegmentId>> = BTreeMap::new();
@@ -101,16 +103,16 @@ impl Pass<'_> {
             }
         }
         for (journal, segments) in unpublished {
-            Job::retire_unpublished(self, journal, &segments).await?;
+            JournalJob::retire_unpublished(self, journal, &segments).await?;
         }
-        Ok((walked, page.next.map(|token| DebrisStep::Segments(Some(token)))))
+        Ok((walked, page.next.map(|token| OrphanStep::Segments(Some(token)))))
     }
 
     async fn has_manifest(&self, journal: JournalId, segment: SegmentId) -> Result<bool> {
         Ok(self.env.get_item(&keys::manifest(journal, segment)).await?.is_some())
     }
 
-    async fn delete_debris(&self, keys: &[String]) -> Result<()> {
+    async fn delete_orphans(&self, keys: &[String]) -> Result<()> {
         let count = stores::delete_objects(self.env, &*self.env.objects, keys).await?;
         self.count(|report| report.objects_deleted += count);
         Ok(())

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use wadi_core::format::Stored;
 
-/// Keeps a ledger within one write unit.
+/// Keeps a progress item within one write unit.
 pub(crate) const WAITING_MAX: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ledger {
-    /// The slots below this are in the index, their receipts are settled, and it has a checkpoint.
+pub struct Progress {
+    /// The slots below this are in the index, their receipts are complete, and it has a checkpoint.
     pub merged: u64,
     pub merging: Option<Merging>,
     /// Merge points that the head has shown. Each becomes the trim point a grace period later.
@@ -29,16 +29,16 @@ pub struct Ledger {
     /// The version of the topic's settings that the due times follow.
     pub version: u64,
     /// Partitions that retention and compaction have yet to look at.
-    pub untidy: PartitionSet,
+    pub unclean: PartitionSet,
     /// When all of them need a look.
-    pub tidy_ms: Option<i64>,
-    pub review_ms: Option<i64>,
+    pub clean_ms: Option<i64>,
+    pub gc_ms: Option<i64>,
     pub was_compacted: bool,
     /// When the trim point of a deleted topic was known to be at its end.
-    pub buried_ms: Option<i64>,
+    pub trimmed_to_end_ms: Option<i64>,
 }
 
-impl Stored for Ledger {
+impl Stored for Progress {
     const VERSION: u8 = 1;
     const REVISION: &str = "revision";
 }
@@ -110,7 +110,7 @@ impl PartitionSet {
     }
 }
 
-impl Ledger {
+impl Progress {
     /// When the upload floor is next worth raising.
     pub(crate) fn floor_due_ms(&self, grace_ms: i64) -> Option<i64> {
         let wanted = self.floor_ms < self.wal_ms && self.floors.len() < WAITING_MAX;
@@ -120,8 +120,8 @@ impl Ledger {
     /// Whether there is work even if nothing new was committed.
     pub(crate) fn has_work(&self, now_ms: i64, grace_ms: i64) -> bool {
         let marks = [self.untrimmed.due_ms(grace_ms), self.undeleted.due_ms(grace_ms), self.floor_due_ms(grace_ms)];
-        marks.into_iter().chain([self.tidy_ms, self.review_ms]).flatten().any(|due_ms| due_ms <= now_ms)
+        marks.into_iter().chain([self.clean_ms, self.gc_ms]).flatten().any(|due_ms| due_ms <= now_ms)
             || self.untrimmed.last().unwrap_or(self.trim) < self.merged
-            || !self.untidy.is_empty()
+            || !self.unclean.is_empty()
     }
 }

@@ -8,17 +8,17 @@ use wadi_core::format::{JournalId, SegmentId, Stored, keys};
 use wadi_core::store::{Action, Condition, Query};
 use wadi_core::topics::Topic;
 
-use super::Job;
-use crate::format::{Manifest, Review};
+use super::JournalJob;
+use crate::format::{Manifest, SegmentGcTask};
 use crate::pass::Pass;
 use crate::segment::Run;
 use crate::stores::{self, all};
 
-/// With the reviews that ask for them, their manifests fit one transaction.
+/// With the GC tasks that ask for them, their manifests fit one transaction.
 const SEGMENTS_AT_ONCE: usize = 48;
-const REVIEWS_AT_ONCE: usize = 40;
+const GC_TASKS_AT_ONCE: usize = 40;
 
-enum Verdict {
+enum GcAction {
     Leave,
     Wait,
     Evacuate(Vec<(u32, Run)>),
@@ -26,28 +26,28 @@ enum Verdict {
     Delete,
 }
 
-impl<'a> Job<'a> {
-    pub(super) async fn review(&mut self, topic: &Topic) -> Result<()> {
-        while self.ledger.review_ms.is_some_and(|due_ms| due_ms <= self.now_ms()) {
-            let query = Query::all(keys::reviews(self.id)).limit(REVIEWS_AT_ONCE);
+impl<'a> JournalJob<'a> {
+    pub(super) async fn collect_segments(&mut self, topic: &Topic) -> Result<()> {
+        while self.progress.gc_ms.is_some_and(|due_ms| due_ms <= self.now_ms()) {
+            let query = Query::all(keys::gc_tasks(self.id)).limit(GC_TASKS_AT_ONCE);
             let (mut segments, mut actions, mut next_ms) = (BTreeMap::new(), Vec::new(), None);
             for (key, item) in self.pass.env.query_items(query).await? {
                 let due_ms = keys::number_in(&key).unwrap_or(0) as i64;
-                let review = Review::from_item(&key, &item)?;
-                let fits = actions.is_empty() || segments.len() + review.segments.len() <= SEGMENTS_AT_ONCE;
-                if due_ms > self.now_ms() || !fits || actions.len() + 1 == REVIEWS_AT_ONCE {
+                let gc_task = SegmentGcTask::from_item(&key, &item)?;
+                let fits = actions.is_empty() || segments.len() + gc_task.segments.len() <= SEGMENTS_AT_ONCE;
+                if due_ms > self.now_ms() || !fits || actions.len() + 1 == GC_TASKS_AT_ONCE {
                     next_ms = Some(due_ms);
                     break;
                 }
-                review.segments.into_iter().for_each(|id| *segments.entry(id).or_default() |= review.evacuate);
+                gc_task.segments.into_iter().for_each(|id| *segments.entry(id).or_default() |= gc_task.evacuate);
                 actions.push(Action::Delete(key, Condition::Always));
             }
-            self.settle_reviews(topic, segments, actions, next_ms).await?;
+            self.run_gc_tasks(topic, segments, actions, next_ms).await?;
         }
         Ok(())
     }
 
-    async fn settle_reviews(
+    async fn run_gc_tasks(
         &mut self,
         topic: &Topic,
         segments: BTreeMap<SegmentId, bool>,
@@ -57,20 +57,20 @@ impl<'a> Job<'a> {
         let (mut waiting, mut retired, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
         let judging: Vec<_> = segments.iter().map(|(id, evacuate)| self.judge(*id, *evacuate)).collect();
         let (mut moving, mut evacuated) = (Vec::new(), Vec::new());
-        for (&id, verdict) in segments.keys().zip(wadi_core::concurrently(4, judging).await) {
+        for (&id, action) in segments.keys().zip(wadi_core::concurrently(4, judging).await) {
             let key = keys::manifest(self.id, id);
-            match verdict? {
-                Verdict::Leave => {}
-                Verdict::Wait => waiting.push(id),
-                Verdict::Evacuate(runs) => {
+            match action? {
+                GcAction::Leave => {}
+                GcAction::Wait => waiting.push(id),
+                GcAction::Evacuate(runs) => {
                     evacuated.push(id);
                     moving.extend(runs.into_iter().map(|(partition, run)| (partition, vec![run])));
                 }
-                Verdict::Retire(manifest) => {
+                GcAction::Retire(manifest) => {
                     retired.push(id);
                     actions.push(Action::Put(key, manifest.to_item(), Condition::Exists));
                 }
-                Verdict::Delete => {
+                GcAction::Delete => {
                     deleted.push(keys::segment(self.id, id));
                     actions.push(Action::Delete(key, Condition::Always));
                 }
@@ -86,37 +86,37 @@ impl<'a> Job<'a> {
                 }
                 moved => moved?,
             }
-            // That asked for reviews of its own.
+            // That scheduled GC tasks of its own.
             next_ms = Some(self.now_ms());
         }
         let count = stores::delete_objects(self.pass.env, &*self.pass.env.objects, &deleted).await?;
         self.pass.count(|report| report.objects_deleted += count);
-        self.ledger.review_ms = next_ms;
-        actions.extend(self.ask_for_review(waiting, true, self.pass.periods.evacuate_ms()));
-        actions.extend(self.ask_for_review(retired, false, self.grace_ms()));
+        self.progress.gc_ms = next_ms;
+        actions.extend(self.schedule_gc(waiting, true, self.pass.periods.evacuate_ms()));
+        actions.extend(self.schedule_gc(retired, false, self.grace_ms()));
         self.commit(actions).await
     }
 
-    async fn judge(&self, id: SegmentId, evacuate: bool) -> Result<Verdict> {
+    async fn judge(&self, id: SegmentId, evacuate: bool) -> Result<GcAction> {
         let key = keys::manifest(self.id, id);
-        let Some(item) = self.pass.env.get_item(&key).await? else { return Ok(Verdict::Leave) };
+        let Some(item) = self.pass.env.get_item(&key).await? else { return Ok(GcAction::Leave) };
         let manifest = Manifest::from_item(&key, &item)?;
         if let Some(since_ms) = manifest.retired_ms
             && self.now_ms() < since_ms.saturating_add(self.grace_ms())
         {
-            // Asked for again, since this may be its only review, met by a clock that is behind.
-            return Ok(Verdict::Retire(manifest));
+            // Asked for again, since this may be its only GC task, met by a clock that is behind.
+            return Ok(GcAction::Retire(manifest));
         }
         // Even a retired segment is looked at again: the first look may have seen part of a transaction.
         let runs =
             all(manifest.runs.iter().map(|(partition, offset)| self.live_run(id, *partition, *offset)).collect());
         let live: Vec<(u32, Run)> = runs.await?.into_iter().flatten().collect();
         Ok(match live.len() {
-            0 if manifest.retired_ms.is_some() => Verdict::Delete,
-            0 => Verdict::Retire(Manifest { retired_ms: Some(self.now_ms()), ..manifest }),
-            count if count == manifest.runs.len() => Verdict::Leave,
-            _ if evacuate => Verdict::Evacuate(live),
-            _ => Verdict::Wait,
+            0 if manifest.retired_ms.is_some() => GcAction::Delete,
+            0 => GcAction::Retire(Manifest { retired_ms: Some(self.now_ms()), ..manifest }),
+            count if count == manifest.runs.len() => GcAction::Leave,
+            _ if evacuate => GcAction::Evacuate(live),
+            _ => GcAction::Wait,
         })
     }
 
@@ -134,7 +134,7 @@ impl<'a> Job<'a> {
             let claim =
                 |segment: &SegmentId| Action::Put(keys::manifest(id, *segment), manifest.clone(), Condition::Absent);
             let mut actions: Vec<Action> = some.iter().map(claim).collect();
-            actions.extend(job.ask_for_review(some.to_vec(), false, job.grace_ms()));
+            actions.extend(job.schedule_gc(some.to_vec(), false, job.grace_ms()));
             job.commit(actions).await?;
         }
         Ok(())

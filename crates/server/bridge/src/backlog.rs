@@ -16,8 +16,8 @@ const PARALLEL_CALLS: usize = 16;
 const MS_PER_TOPIC: i64 = 4;
 const MS_PER_PUSHED_TOPIC: i64 = 50;
 
-pub struct Survey {
-    /// Topics that seem to need a stint.
+pub struct BacklogScan {
+    /// Topics that seem to need a publisher.
     pub behind: Vec<String>,
     /// How long to leave before the next.
     pub rest_ms: i64,
@@ -25,7 +25,7 @@ pub struct Survey {
 
 impl Bridge {
     /// `busy` topics are passed over.
-    pub(crate) async fn survey(&self, busy: BTreeSet<String>, sweep: bool) -> Result<Survey> {
+    pub(crate) async fn scan_backlog(&self, busy: BTreeSet<String>, sweep: bool) -> Result<BacklogScan> {
         let (env, stream) = (self.log.env(), self.sink.name());
         // Cursors first: one whose topic is missing from a later listing is certainly an orphan.
         let cursors: BTreeMap<Key, Item> = env.query_items(keys::bridge_cursors(stream)).await?.into_iter().collect();
@@ -39,16 +39,16 @@ impl Bridge {
             let key = keys::bridge_cursor(stream, topic.id);
             let cursor = Cursor::parse(key.clone(), cursors.get(&key));
             async move {
-                // A failure is left for the topic's own stint to meet and report.
-                let needs_stint = match cursor {
+                // A failure is left for the topic's own publisher to meet and report.
+                let needs_publisher = match cursor {
                     Ok(cursor) if cursor.is_leased(env) => false,
                     Ok(cursor) => self.log.describe_topic(&topic.name).await.map_or(true, |it| cursor.is_behind(&it)),
                     Err(_) => true,
                 };
-                needs_stint.then(|| topic.name.clone())
+                needs_publisher.then(|| topic.name.clone())
             }
         });
-        Ok(Survey { behind: concurrently(PARALLEL_CALLS, looks).await.into_iter().flatten().collect(), rest_ms })
+        Ok(BacklogScan { behind: concurrently(PARALLEL_CALLS, looks).await.into_iter().flatten().collect(), rest_ms })
     }
 
     /// A topic whose fan-out is off keeps its place.
@@ -56,12 +56,12 @@ impl Bridge {
         let env = self.log.env();
         let live: &BTreeSet<Key> =
             &topics.iter().map(|topic| keys::bridge_cursor(self.sink.name(), topic.id)).collect();
-        let chores = cursors.iter().map(|(key, item)| async move {
+        let calls = cursors.iter().map(|(key, item)| async move {
             match live.contains(key) {
                 true => cursor::keep(env, key, item).await,
                 false => Ok(env.delete_item(key).await?),
             }
         });
-        concurrently(PARALLEL_CALLS, chores).await.into_iter().collect()
+        concurrently(PARALLEL_CALLS, calls).await.into_iter().collect()
     }
 }

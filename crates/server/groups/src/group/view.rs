@@ -9,25 +9,25 @@ use wadi_core::env::Env;
 use wadi_core::format::keys;
 use wadi_core::store::{Action, Versioned};
 
-use super::cursor::Cursor;
-use super::roster::{Member, Owner, Page, Pages, Roster, Slot};
+use super::cursor::PollCursor;
+use super::roster::{Member, OffsetPage, OffsetPages, Owner, PartitionRef, Roster};
 use crate::Groups;
-use crate::cas::{self, Tries};
+use crate::cas::{self, CasRetry};
 
-pub struct Seat {
+pub struct MemberView {
     pub roster: Roster,
     pub number: u16,
     pub member: Member,
-    pub held: BTreeMap<Slot, Held>,
+    pub held: BTreeMap<PartitionRef, OwnedPartition>,
     pub expires_ms: i64,
-    pages: Vec<Versioned<Page>>,
+    pages: Vec<Versioned<OffsetPage>>,
     changed: BTreeSet<u8>,
     has_left: bool,
 }
 
 /// A partition that the roster gives to the member.
 #[derive(Clone, Copy)]
-pub struct Held {
+pub struct OwnedPartition {
     pub owner: Owner,
     pub committed: u64,
     /// What the member's cursor has reached.
@@ -44,70 +44,73 @@ pub fn fenced(group: &str) -> Error {
 
 impl Groups {
     /// `None` if the member is fenced.
-    pub(super) async fn seat(&self, group: &str, cursor: &Cursor) -> Result<Option<Seat>> {
+    pub(super) async fn view(&self, group: &str, cursor: &PollCursor) -> Result<Option<MemberView>> {
         let env = self.env();
-        let mut tries = Tries::new(env);
+        let mut retry = CasRetry::new(env);
         loop {
             let roster = Versioned::<Roster>::read(env, keys::roster(group));
-            let (roster, pages) = futures::join!(roster, Pages::read(env, keys::pages_of(group, cursor.member)));
+            let (roster, pages) = futures::join!(roster, OffsetPages::read(env, keys::pages_of(group, cursor.member)));
             let (roster, pages) = (roster?.value, pages?);
-            let Some(number) = roster.seat_of(cursor.member) else { return Ok(None) };
+            let Some(number) = roster.index_of(cursor.member) else { return Ok(None) };
             if pages.of(cursor.member).any(|page| page.left) {
                 return Ok(None);
             }
             if pages.agree(&roster, &roster.members[&number]) {
-                return Ok(Some(Seat::new(roster, number, &pages, cursor)));
+                return Ok(Some(MemberView::new(roster, number, &pages, cursor)));
             }
-            tries.pause().await?;
+            retry.pause().await?;
         }
     }
 
-    /// Lets `change` act on the member's seat until what it changed is stored. `None` if the member is fenced.
-    pub(super) async fn update_seat<T>(
+    /// Lets `change` act on the member's view until what it changed is stored. `None` if the member is fenced.
+    pub(super) async fn update_view<T>(
         &self,
         group: &str,
-        cursor: &Cursor,
-        change: impl Fn(&mut Seat) -> Result<T>,
-    ) -> Result<Option<(Seat, T)>> {
+        cursor: &PollCursor,
+        change: impl Fn(&mut MemberView) -> Result<T>,
+    ) -> Result<Option<(MemberView, T)>> {
         let env = self.env();
-        let mut tries = Tries::new(env);
+        let mut retry = CasRetry::new(env);
         loop {
-            let Some(mut seat) = self.seat(group, cursor).await? else { return Ok(None) };
-            let outcome = change(&mut seat)?;
-            let writes = seat.writes(env);
+            let Some(mut view) = self.view(group, cursor).await? else { return Ok(None) };
+            let outcome = change(&mut view)?;
+            let writes = view.writes(env);
             // Leaving bars further commits, so it must not land without them.
-            let writes = match seat.has_left {
+            let writes = match view.has_left {
                 true => vec![writes],
                 false => writes.into_iter().map(|write| vec![write]).collect(),
             };
             let written = concurrently(16, writes.into_iter().map(|write| cas::write(env, write))).await;
             if !written.into_iter().collect::<Result<Vec<bool>>>()?.contains(&false) {
-                return Ok(Some((seat, outcome)));
+                return Ok(Some((view, outcome)));
             }
-            tries.pause().await?;
+            retry.pause().await?;
         }
     }
 }
 
-impl Seat {
-    fn new(roster: Roster, number: u16, pages: &Pages, cursor: &Cursor) -> Self {
+impl MemberView {
+    fn new(roster: Roster, number: u16, pages: &OffsetPages, cursor: &PollCursor) -> Self {
         let member = roster.members[&number].clone();
         let expires_ms = pages.expires_ms(member.id);
         let pages: Vec<_> = pages.of(member.id).take(member.pages.into()).cloned().collect();
-        let held = roster.partitions().filter_map(|(slot, partition)| {
-            let owner = partition.owner.filter(|owner| owner.seat == number)?;
+        let held = roster.partitions().filter_map(|(at, partition)| {
+            let owner = partition.owner.filter(|owner| owner.member_index == number)?;
             let page = pages.get(usize::from(owner.page))?;
-            let committed = page.offset(slot, &owner).or(partition.offset).unwrap_or(0);
+            let committed = page.offset(at, &owner).or(partition.offset).unwrap_or(0);
             let is_new = owner.since > cursor.version;
-            let ahead = cursor.ahead.get(&slot).filter(|_| !is_new);
+            let ahead = cursor.ahead.get(&at).filter(|_| !is_new);
             let next_offset = ahead.map_or(committed, |ahead| ahead.next_offset.max(committed));
-            Some((slot, Held { owner, committed, next_offset, is_new, is_released: page.has_released(slot, &owner) }))
+            Some((
+                at,
+                OwnedPartition { owner, committed, next_offset, is_new, is_released: page.has_released(at, &owner) },
+            ))
         });
         let held = held.collect();
         Self { roster, number, member, held, expires_ms, pages, changed: BTreeSet::new(), has_left: false }
     }
 
-    /// The seat of a member that turned out to be fenced while its poll waited. Its next poll is told.
+    /// The view of a member that turned out to be fenced while its poll waited. Its next poll is told.
     pub fn emptied(self) -> Self {
         Self { held: BTreeMap::new(), expires_ms: 0, has_left: true, ..self }
     }
@@ -116,8 +119,8 @@ impl Seat {
         self.has_left
     }
 
-    pub fn owned(&self) -> impl Iterator<Item = (Slot, &Held)> {
-        self.held.iter().filter(|(_, held)| !held.is_released).map(|(slot, held)| (*slot, held))
+    pub fn owned(&self) -> impl Iterator<Item = (PartitionRef, &OwnedPartition)> {
+        self.held.iter().filter(|(_, held)| !held.is_released).map(|(at, held)| (*at, held))
     }
 
     /// Commits what the member still owns, and gives the rest. An offset never moves back.
@@ -125,7 +128,7 @@ impl Seat {
         let mut refused = Vec::new();
         for wanted in offsets {
             let Offset { topic, partition, offset, .. } = wanted;
-            let held = self.roster.slot(topic, *partition).and_then(|slot| self.held.get_mut(&slot));
+            let held = self.roster.partition_ref(topic, *partition).and_then(|at| self.held.get_mut(&at));
             let Some(held) = held.filter(|held| !held.is_new) else {
                 refused.push(wanted.clone());
                 continue;
@@ -151,12 +154,12 @@ impl Seat {
     }
 
     /// Gives up revoked partitions: those with nothing uncommitted, those named, and those kept too long.
-    pub fn release(&mut self, named: &BTreeSet<Slot>, now_ms: i64) {
+    pub fn release(&mut self, named: &BTreeSet<PartitionRef>, now_ms: i64) {
         // A member polls at least three times a lease, so this frees a partition within one.
-        let patience_ms = self.member.terms.lease_ms * 2 / 3;
-        for (slot, held) in self.held.iter_mut().filter(|(_, held)| !held.is_released) {
+        let revoke_timeout_ms = self.member.settings.lease_ms * 2 / 3;
+        for (at, held) in self.held.iter_mut().filter(|(_, held)| !held.is_released) {
             let Some(revoked_ms) = held.owner.revoked_ms else { continue };
-            if held.committed == held.next_offset || named.contains(slot) || now_ms - revoked_ms >= patience_ms {
+            if held.committed == held.next_offset || named.contains(at) || now_ms - revoked_ms >= revoke_timeout_ms {
                 held.is_released = true;
                 self.changed.insert(held.owner.page);
             }
@@ -165,7 +168,7 @@ impl Seat {
 
     /// Any write renews the lease. This makes one if there is none, unless the lease is nearly whole.
     pub fn renew(&mut self, now_ms: i64) {
-        if self.changed.is_empty() && self.expires_ms - now_ms < self.member.terms.lease_ms * 9 / 10 {
+        if self.changed.is_empty() && self.expires_ms - now_ms < self.member.settings.lease_ms * 9 / 10 {
             self.changed.insert(0);
         }
     }
@@ -184,12 +187,13 @@ impl Seat {
 
     /// The writes of the changed pages.
     pub fn writes(&mut self, env: &Env) -> Vec<Action> {
-        let expires_ms = env.now_ms() + self.member.terms.lease_ms;
+        let expires_ms = env.now_ms() + self.member.settings.lease_ms;
         let write = |number: u8| {
-            let mut page = Page { version: self.roster.version, expires_ms, left: self.has_left, ..Page::default() };
-            for (slot, held) in self.held.iter().filter(|(_, held)| held.owner.page == number) {
-                page.offsets.insert(*slot, held.committed);
-                page.released.extend(held.is_released.then_some(*slot));
+            let mut page =
+                OffsetPage { version: self.roster.version, expires_ms, left: self.has_left, ..OffsetPage::default() };
+            for (at, held) in self.held.iter().filter(|(_, held)| held.owner.page == number) {
+                page.offsets.insert(*at, held.committed);
+                page.released.extend(held.is_released.then_some(*at));
             }
             self.expires_ms = expires_ms;
             self.pages[usize::from(number)].replace(env, page)
@@ -199,9 +203,9 @@ impl Seat {
 }
 
 /// All that was delivered up to a cursor, as offsets to commit.
-pub fn delivered(roster: &Roster, cursor: &Cursor) -> Vec<Offset> {
-    let offsets = cursor.ahead.iter().filter_map(|((place, partition), ahead)| {
-        Some(Offset::new(&roster.topics.get(usize::from(*place))?.name, (*partition).into(), ahead.next_offset))
+pub fn delivered(roster: &Roster, cursor: &PollCursor) -> Vec<Offset> {
+    let offsets = cursor.ahead.iter().filter_map(|((topic_index, partition), ahead)| {
+        Some(Offset::new(&roster.topics.get(usize::from(*topic_index))?.name, (*partition).into(), ahead.next_offset))
     });
     offsets.collect()
 }

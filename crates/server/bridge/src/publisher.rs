@@ -9,9 +9,9 @@ use wadi_core::topics::Topic;
 use wadi_fanout::stream::{PUT_BYTES, PUT_RECORDS};
 
 use crate::Bridge;
+use crate::buffer::PartitionBuffer;
 use crate::cursor::Cursor;
-use crate::lane::Lane;
-use crate::run::Shift;
+use crate::run::RunBudget;
 
 /// A crash repeats about this much.
 const SAVE_MS: i64 = 2_000;
@@ -23,13 +23,13 @@ const LAG_EVERY_MS: i64 = 1_000;
 /// Stops fetching once this many fetches' worth waits for the stream.
 const FETCHES_HELD: usize = 4;
 
-pub struct Stint<'a> {
+pub struct TopicPublisher<'a> {
     bridge: &'a Bridge,
     env: &'a Env,
-    shift: &'a Shift,
+    budget: &'a RunBudget,
     topic: Arc<Topic>,
     cursor: &'a mut Cursor,
-    lanes: Vec<Lane>,
+    buffers: Vec<PartitionBuffer>,
     /// When the stream last confirmed something, or else the start.
     active_ms: i64,
     lag_ms: i64,
@@ -37,19 +37,19 @@ pub struct Stint<'a> {
     failure: Option<(i64, Error)>,
 }
 
-impl<'a> Stint<'a> {
-    pub fn new(bridge: &'a Bridge, shift: &'a Shift, topic: Arc<Topic>, cursor: &'a mut Cursor) -> Self {
+impl<'a> TopicPublisher<'a> {
+    pub fn new(bridge: &'a Bridge, budget: &'a RunBudget, topic: Arc<Topic>, cursor: &'a mut Cursor) -> Self {
         let env = bridge.log.env();
-        let (lanes, active_ms) = (Vec::new(), env.now_ms());
-        Self { bridge, env, shift, topic, cursor, lanes, active_ms, lag_ms: i64::MIN, failure: None }
+        let (buffers, active_ms) = (Vec::new(), env.now_ms());
+        Self { bridge, env, budget, topic, cursor, buffers, active_ms, lag_ms: i64::MIN, failure: None }
     }
 
     /// Leaves the confirmed offsets in the cursor, for the caller to save as it releases the lease.
     pub async fn publish(mut self) -> Result<()> {
-        self.add_lanes();
-        let outcome = self.env.until(self.shift.stop_ms() + PUT_MS, self.tail()).await.unwrap_or(Ok(()));
+        self.add_buffers();
+        let outcome = self.env.until(self.budget.stop_ms() + PUT_MS, self.tail()).await.unwrap_or(Ok(()));
         self.cursor.offsets = self.offsets();
-        let outcome = outcome.and(self.lanes.iter().find_map(|lane| lane.broken.clone()).map_or(Ok(()), Err));
+        let outcome = outcome.and(self.buffers.iter().find_map(|buffer| buffer.broken.clone()).map_or(Ok(()), Err));
         if outcome.is_err() {
             self.record_lag(self.longest_waiting()).await;
         }
@@ -58,7 +58,7 @@ impl<'a> Stint<'a> {
 
     async fn tail(&mut self) -> Result<()> {
         let mut saved_ms = self.env.now_ms();
-        while self.env.now_ms() < self.shift.stop_ms() {
+        while self.env.now_ms() < self.budget.stop_ms() {
             if !self.fetch().await? {
                 break;
             }
@@ -71,11 +71,11 @@ impl<'a> Stint<'a> {
             }
             self.put().await?;
 
-            let mut working = self.lanes.iter().filter(|lane| lane.broken.is_none());
-            let behind = working.any(|lane| lane.next < lane.end);
+            let mut working = self.buffers.iter().filter(|buffer| buffer.broken.is_none());
+            let behind = working.any(|buffer| buffer.next < buffer.end);
             match &self.failure {
                 Some((since_ms, error)) if !self.env.within(*since_ms, STUCK_MS) => return Err(error.clone()),
-                None if !behind && self.patience_ms() == 0 => break,
+                None if !behind && self.idle_left_ms() == 0 => break,
                 _ => {}
             }
         }
@@ -83,40 +83,40 @@ impl<'a> Stint<'a> {
     }
 
     /// How much longer to wait for new records.
-    fn patience_ms(&self) -> i64 {
-        ((self.active_ms + self.bridge.options.idle_ms).min(self.shift.until_ms) - self.env.now_ms()).max(0)
+    fn idle_left_ms(&self) -> i64 {
+        ((self.active_ms + self.bridge.options.idle_ms).min(self.budget.until_ms) - self.env.now_ms()).max(0)
     }
 
     fn offsets(&self) -> Vec<u64> {
-        self.lanes.iter().map(|lane| lane.next).collect()
+        self.buffers.iter().map(|buffer| buffer.next).collect()
     }
 
-    fn add_lanes(&mut self) {
-        for partition in self.lanes.len() as u32..self.topic.config.partitions {
+    fn add_buffers(&mut self) {
+        for partition in self.buffers.len() as u32..self.topic.config.partitions {
             let next = self.cursor.offsets.get(partition as usize).copied().unwrap_or(0);
-            self.lanes.push(Lane::new(&self.topic, partition, next, self.env.now_ms()));
+            self.buffers.push(PartitionBuffer::new(&self.topic, partition, next, self.env.now_ms()));
         }
     }
 
-    /// Refills the empty lanes, or waits for one that is backing off. False if there is no more to do.
+    /// Refills the empty buffers, or waits for one that is backing off. False if there is no more to do.
     async fn fetch(&mut self) -> Result<bool> {
         let now_ms = self.env.now_ms();
-        let due = |lane: &Lane| lane.not_before_ms <= now_ms;
-        let working = || (0..).zip(&self.lanes).filter(|(_, lane)| lane.broken.is_none());
-        let waiting = working().filter(|(_, lane)| lane.has_records() || !due(lane));
-        let next_turn_ms = waiting.map(|(_, lane)| lane.not_before_ms.max(now_ms) - now_ms).min();
-        let ask = |(partition, lane): (u32, &Lane)| PartitionRequest {
+        let due = |buffer: &PartitionBuffer| buffer.not_before_ms <= now_ms;
+        let working = || (0..).zip(&self.buffers).filter(|(_, buffer)| buffer.broken.is_none());
+        let waiting = working().filter(|(_, buffer)| buffer.has_records() || !due(buffer));
+        let next_turn_ms = waiting.map(|(_, buffer)| buffer.not_before_ms.max(now_ms) - now_ms).min();
+        let ask = |(partition, buffer): (u32, &PartitionBuffer)| PartitionRequest {
             topic: self.topic.name.clone(),
             partition,
-            position: Position::Offset(lane.next),
+            position: Position::Offset(buffer.next),
         };
-        let empty = working().filter(|(_, lane)| !lane.has_records() && due(lane));
+        let empty = working().filter(|(_, buffer)| !buffer.has_records() && due(buffer));
         let request = FetchRequest {
-            max_bytes: self.shift.fetch_bytes(),
-            wait_ms: next_turn_ms.unwrap_or(self.patience_ms()).min(WAIT_MS) as u64,
+            max_bytes: self.budget.fetch_bytes(),
+            wait_ms: next_turn_ms.unwrap_or(self.idle_left_ms()).min(WAIT_MS) as u64,
             ..FetchRequest::new(empty.map(ask).collect())
         };
-        let held: usize = self.lanes.iter().map(Lane::held_bytes).sum();
+        let held: usize = self.buffers.iter().map(PartitionBuffer::held_bytes).sum();
         if request.partitions.is_empty() || held >= FETCHES_HELD * request.max_bytes {
             let Some(next_turn_ms) = next_turn_ms else { return Ok(false) };
             self.env.sleep_ms(next_turn_ms.min(WAIT_MS)).await;
@@ -129,7 +129,7 @@ impl<'a> Stint<'a> {
         match fetched.await {
             Ok((replies, topic)) if topic.id == self.topic.id && topic.config.fanout => {
                 self.topic = topic;
-                self.add_lanes();
+                self.add_buffers();
                 self.failure.take_if(|_| next_turn_ms.is_none() && replies.iter().all(|reply| reply.result.is_ok()));
                 replies.into_iter().for_each(|reply| self.accept(reply));
             }
@@ -143,24 +143,24 @@ impl<'a> Stint<'a> {
     }
 
     fn accept(&mut self, PartitionReply { topic, partition, result, .. }: PartitionReply) {
-        let lane = &mut self.lanes[partition as usize];
+        let buffer = &mut self.buffers[partition as usize];
         let error = match result {
-            Ok(fetched) => return lane.accept(fetched, self.env.now_ms()),
+            Ok(fetched) => return buffer.accept(fetched, self.env.now_ms()),
             Err(error) => error,
         };
         match error.facts.start_offset.zip(error.facts.end_offset) {
-            Some((start, end)) if error.code == Code::OffsetOutOfRange && start > lane.next => {
-                let from = lane.next;
+            Some((start, end)) if error.code == Code::OffsetOutOfRange && start > buffer.next => {
+                let from = buffer.next;
                 tracing::warn!(topic, partition, from, to = start, "records were deleted before they were published");
-                lane.jump(start, end);
+                buffer.jump(start, end);
             }
             _ if error.retriable => self.back_off(partition as usize, &error),
-            _ => lane.break_off(error.at(&topic, partition)),
+            _ => buffer.break_off(error.at(&topic, partition)),
         }
     }
 
     fn back_off(&mut self, partition: usize, error: &Error) {
-        self.lanes[partition].back_off(self.env.now_ms(), self.env.random.next_u64());
+        self.buffers[partition].back_off(self.env.now_ms(), self.env.random.next_u64());
         let since_ms = self.failure.as_ref().map_or(self.env.now_ms(), |(since_ms, _)| *since_ms);
         self.failure = Some((since_ms, error.clone()));
     }
@@ -168,19 +168,21 @@ impl<'a> Stint<'a> {
     /// Sends at most one aggregate of each partition, since one call keeps no order.
     async fn put(&mut self) -> Result<()> {
         let now_ms = self.env.now_ms();
-        let mut turns: Vec<usize> = (0..self.lanes.len())
-            .filter(|partition| self.lanes[*partition].has_records() && self.lanes[*partition].not_before_ms <= now_ms)
+        let mut turns: Vec<usize> = (0..self.buffers.len())
+            .filter(|partition| {
+                self.buffers[*partition].has_records() && self.buffers[*partition].not_before_ms <= now_ms
+            })
             .collect();
-        turns.sort_by_key(|partition| self.lanes[*partition].moved_ms);
-        let (mut entries, mut sent, mut room) = (Vec::new(), Vec::new(), self.shift.fetch_bytes().min(PUT_BYTES));
+        turns.sort_by_key(|partition| self.buffers[*partition].moved_ms);
+        let (mut entries, mut sent, mut room) = (Vec::new(), Vec::new(), self.budget.fetch_bytes().min(PUT_BYTES));
         for partition in turns.into_iter().take(PUT_RECORDS) {
-            let Some(parcel) = self.lanes[partition].pack() else { continue };
-            if parcel.entry.size() > room && !entries.is_empty() {
+            let Some(packed) = self.buffers[partition].pack() else { continue };
+            if packed.entry.size() > room && !entries.is_empty() {
                 break;
             }
-            room = room.saturating_sub(parcel.entry.size());
-            entries.push(parcel.entry);
-            sent.push((partition, parcel.next));
+            room = room.saturating_sub(packed.entry.size());
+            entries.push(packed.entry);
+            sent.push((partition, packed.next));
         }
         if entries.is_empty() {
             return Ok(());
@@ -197,7 +199,7 @@ impl<'a> Stint<'a> {
             match result {
                 Ok(()) => {
                     (self.active_ms, self.failure) = (self.env.now_ms(), None);
-                    self.lanes[partition].confirm(next, self.active_ms);
+                    self.buffers[partition].confirm(next, self.active_ms);
                 }
                 Err(error) => self.back_off(partition, &error),
             }
@@ -210,8 +212,8 @@ impl<'a> Stint<'a> {
 
     /// The partition that has gone longest without moving, and its first unpublished offset.
     fn longest_waiting(&self) -> Option<(u32, u64)> {
-        let behind = (0..).zip(&self.lanes).filter(|(_, lane)| lane.next < lane.end || lane.broken.is_some());
-        behind.min_by_key(|(_, lane)| lane.moved_ms).map(|(partition, lane)| (partition, lane.next))
+        let behind = (0..).zip(&self.buffers).filter(|(_, buffer)| buffer.next < buffer.end || buffer.broken.is_some());
+        behind.min_by_key(|(_, buffer)| buffer.moved_ms).map(|(partition, buffer)| (partition, buffer.next))
     }
 
     async fn record_lag(&mut self, record: Option<(u32, u64)>) {

@@ -15,7 +15,7 @@ use wadi_fanout::stream::{Entry, Route};
 const AGGREGATE_BYTES: usize = 256 * 1024;
 const BACKOFF: Backoff = Backoff::doubling(50, 1_000);
 
-pub struct Lane {
+pub struct PartitionBuffer {
     /// The stream has confirmed every record below it.
     pub next: u64,
     /// The log's end, as last seen.
@@ -23,25 +23,25 @@ pub struct Lane {
     /// When it last moved, or had nothing to publish.
     pub moved_ms: i64,
     pub not_before_ms: i64,
-    /// It is left alone for the rest of the stint.
+    /// It is left alone until its publisher ends.
     pub broken: Option<Error>,
     backoff: Backoff,
     /// How many offsets just below `next` hold no record.
     skipped: u64,
-    /// Decoded anew for each aggregate: kept decoded, a thousand lanes could take gigabytes.
+    /// Decoded anew for each aggregate: kept decoded, a thousand buffers could take gigabytes.
     batches: VecDeque<Batch>,
     fetched_to: u64,
     route: Route,
     writer: Writer,
 }
 
-/// An aggregate, and the offset that its confirmation brings the lane to.
-pub struct Parcel {
+/// An aggregate, and the offset that its confirmation brings the buffer to.
+pub struct PackedAggregate {
     pub entry: Entry,
     pub next: u64,
 }
 
-impl Lane {
+impl PartitionBuffer {
     pub fn new(topic: &Topic, partition: u32, next: u64, now_ms: i64) -> Self {
         Self {
             next,
@@ -82,10 +82,10 @@ impl Lane {
     }
 
     /// The records from `next` on, as many as fit one aggregate.
-    pub fn pack(&mut self) -> Option<Parcel> {
+    pub fn pack(&mut self) -> Option<PackedAggregate> {
         match self.gather() {
             Ok((aggregate, next)) if !aggregate.is_empty() => {
-                return Some(Parcel { entry: aggregate.finish(&self.route), next });
+                return Some(PackedAggregate { entry: aggregate.finish(&self.route), next });
             }
             Ok(_) => self.pass_gap(),
             Err(error) => self.break_off(error),
