@@ -52,10 +52,10 @@ def clean_environment() -> dict[str, str]:
 class Server:
     """A `wadi` command that listens on loopback, on a port of its own choice unless it is given one."""
 
-    def __init__(self, directory: Path, *args: str, port: int = 0) -> None:
+    def __init__(self, directory: Path, *args: str, port: int = 0, binary: str | Path | None = None) -> None:
         self.log = directory / f"{unique(args[0])}.log"
         with self.log.open("wb") as log:
-            command = wadi_command(*args, "--listen", f"127.0.0.1:{port}")
+            command = [binary or wadi_command()[0], *args, "--listen", f"127.0.0.1:{port}"]
             self.process = subprocess.Popen(command, stderr=log, cwd=directory, env=clean_environment())
         try:
             wait_until(lambda: self._greeting() or self.process.poll() is not None, f"`wadi {args[0]}` listens")

@@ -97,8 +97,12 @@ impl Dev {
     }
 
     pub fn with(flags: &[&str]) -> Self {
+        Self::on(TempDir::new().unwrap(), flags)
+    }
+
+    pub fn on(data: TempDir, flags: &[&str]) -> Self {
         let flags = flags.iter().map(|&flag| flag.into()).collect();
-        let mut dev = Self { url: "http://127.0.0.1:0".into(), server: None, flags, data: TempDir::new().unwrap() };
+        let mut dev = Self { url: "http://127.0.0.1:0".into(), server: None, flags, data };
         dev.restart();
         dev
     }
