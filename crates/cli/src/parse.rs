@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bytesize::Unit;
+use chrono::{DateTime, Datelike};
 use serde::de::DeserializeOwned;
 use serde::de::value::StrDeserializer;
 use wadi_api::fetch::Position;
@@ -32,11 +34,9 @@ pub fn lease(text: &str) -> Result<Duration, String> {
 /// `4096`, `64KiB`, `1.5 GB`.
 pub fn size(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.trim().to_ascii_lowercase();
-    let unit = unit.strip_suffix('b').unwrap_or(&unit);
-    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
-    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
+    let unit = if unit.is_empty() { Some(Unit::Byte) } else { unit.trim().parse().ok() };
+    // `ByteSize` itself rounds down, and would make 4.1MB a byte short.
+    let bytes = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
     let bytes = bytes.filter(|bytes| (0.0..i64::MAX as f64).contains(bytes));
     bytes.map(|bytes| bytes.round() as u64).ok_or_else(|| "a size looks like 4096, 64KiB or 1.5GB".into())
 }
@@ -55,20 +55,13 @@ pub fn time(text: &str) -> Result<i64, String> {
 
 /// UTC unless it ends in an offset.
 pub fn calendar_time(text: &str) -> Option<i64> {
-    let (mut local, mut offset_ms) = (text.trim_end_matches('Z'), 0);
-    if let Some(at) = local.rfind(['+', '-']).filter(|at| *at > 10) {
-        let digits = local[at + 1..].replace(':', "");
-        let zone = digits.parse::<i64>().ok().filter(|zone| digits.len() == 4 && zone / 100 < 24 && zone % 100 < 60)?;
-        offset_ms = (zone / 100 * 60 + zone % 100) * if local[at..].starts_with('-') { -60_000 } else { 60_000 };
-        local = &local[..at];
-    }
-    let missing = match local.len() {
-        10 => "T00:00:00",
-        16 => ":00",
-        _ => "",
-    };
-    let time = humantime::parse_rfc3339_weak(&format!("{local}{missing}")).ok()?;
-    Some((time.duration_since(UNIX_EPOCH).ok()?.as_millis() as i64 - offset_ms).max(0))
+    let text = text.trim_end_matches('Z').replacen(' ', "T", 1);
+    let parse =
+        |text: String| ["%FT%T%.f%z", "%FT%R%z"].iter().find_map(|form| DateTime::parse_from_str(&text, form).ok());
+    let time = ["", "+0000", "T00:00+0000"].iter().find_map(|missing| parse(format!("{text}{missing}")))?;
+    // A leap second counts as the second before it.
+    let ms = time.timestamp() * 1000 + i64::from(time.timestamp_subsec_millis() % 1000);
+    (1970..=9999).contains(&time.year()).then_some(ms.max(0))
 }
 
 /// `earliest`, `latest`, or a [`time`].
@@ -98,14 +91,18 @@ mod tests {
             "2026-01-31T12:00:00.000Z",
             "2026-01-31T17:30:00+05:30",
             "2026-01-31T07:00-0500",
+            "2026-01-31T12:00Z",
+            "2026-01-31 13:00:00.000999999999+0100",
         ];
         spellings.iter().for_each(|text| assert_eq!(time(text), Ok(1_769_860_800_000), "{text}"));
         assert_eq!(time("2026-01-31"), Ok(1_769_817_600_000));
+        assert_eq!(time("2016-12-31T23:59:60.5Z"), Ok(1_483_228_799_500));
     }
 
     #[test]
     fn what_could_be_misread_is_refused() {
-        for text in ["1769860800", "42", "01/02/2026", "2026-02-30", "2026-01-31T12:00+5", "", "東京東京東京-東京"]
+        for text in
+            ["1769860800", "42", "01/02/2026", "01-02-26", "2026-02-30", "2026-01-31T12:00+5", "", "東京東京東京-東京"]
         {
             assert!(time(text).is_err(), "{text}");
         }
@@ -116,5 +113,6 @@ mod tests {
     #[test]
     fn sizes_keep_binary_and_decimal_units_apart() {
         assert_eq!(["4096", "64KiB", "1.5 GB", "2m"].map(size), [4096, 65_536, 1_500_000_000, 2_000_000].map(Ok));
+        assert_eq!(["1K", "1kB", "1Ki", " +1 kib ", "4.1MB"].map(size), [1000, 1000, 1024, 1024, 4_100_000].map(Ok));
     }
 }
