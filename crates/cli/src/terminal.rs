@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// Prints a line of data to stdout. Unlike `println!`, it gives a `Result`.
@@ -81,26 +82,20 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     outln!("{}", safe_json(&json?))
 }
 
-/// Prints rows under a header. Cells are made safe, and a column of numbers is set to the right.
+/// Prints rows under a header, with their cells made safe. `>` before a column's name sets its numbers to the right.
 pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    let rows: Vec<_> = std::iter::once(header.map(String::from)).chain(rows).map(|row| row.map(safe)).collect();
-    let is_number = |cell: &str| {
-        cell.trim_matches(['≥', '%', 'B', 'i', 'K', 'M', 'G', 'T', ' ']).replace(',', "").parse::<f64>().is_ok()
-    };
-    let columns: [(usize, bool); N] = std::array::from_fn(|column| {
-        let width = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        (width, rows.len() > 1 && rows[1..].iter().all(|row| is_number(&row[column])))
-    });
-    let mut out = String::new();
-    for row in &rows {
-        let pad = |(cell, (width, right)): (&String, (usize, bool))| match right {
-            true => format!("{cell:>width$}"),
-            false => format!("{cell:<width$}"),
-        };
-        out += row.iter().zip(columns).map(pad).collect::<Vec<_>>().join("  ").trim_end();
-        out.push('\n');
+    outln!("{}", table(header, rows.into_iter().collect()))
+}
+
+fn table<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header.map(|name| safe(name.trim_start_matches('>'))));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        // Scripts know a column that has a stand-in for a number, such as `-`, as set to the left.
+        let right = header[index].starts_with('>') && rows.iter().all(|row| row[index].contains(char::is_numeric));
+        column.set_padding((0, 2)).set_cell_alignment(if right { CellAlignment::Right } else { CellAlignment::Left });
     }
-    write_out(out.as_bytes())
+    table.add_rows(rows.into_iter().map(|row| row.map(safe))).trim_fmt()
 }
 
 /// A bar on stderr that shows only on a terminal, and clears itself. `message` stands beside it.
@@ -145,6 +140,16 @@ mod tests {
         assert_eq!(safe(b"a\x1b[2J\r\n\xff"), r"a\u{1b}[2J\r\n\xff");
         assert_eq!(safe("\u{9b}\u{202e}東京 é"), r"\u{9b}\u{202e}東京 é");
         assert_eq!(safe_within("東京都渋谷区", 4), "東京都…");
+    }
+
+    #[test]
+    fn columns_line_up_by_width_on_the_screen_and_only_declared_numbers_go_right() {
+        let rows =
+            [["東京", "7", "1.50 KiB", "-", ""], ["a\n", "12", "3 B", "5", "x"]].map(|row| row.map(String::from));
+        let expected =
+            ["KEY   NAME     BYTES  FROM  LAST", "東京  7     1.50 KiB  -", r"a\n   12         3 B  5     x"];
+        assert_eq!(table(["KEY", "NAME", ">BYTES", ">FROM", "LAST"], rows.into()), expected.join("\n"));
+        assert_eq!(table(["A", ">B"], Vec::new()), "A  B");
     }
 
     #[test]

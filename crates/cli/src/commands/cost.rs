@@ -113,14 +113,14 @@ fn print_bills(wadi: &Bill, others: &[Bill]) -> Result<()> {
         .lines
         .iter()
         .map(|line| [line.item.into(), quantity(line.quantity), line.unit.into(), money(line.dollars)]);
-    terminal::print_table(["WADI", "QUANTITY", "UNIT", "DOLLARS"], lines)?;
+    terminal::print_table(["WADI", ">QUANTITY", "UNIT", ">DOLLARS"], lines)?;
     outln!("")?;
     let row = |bill: &Bill| {
         let largest = bill.lines.iter().max_by(|left, right| left.dollars.total_cmp(&right.dollars));
         let largest = largest.map(|line| format!("{} ({})", line.item, money(line.dollars)));
         [bill.service.into(), money(bill.dollars), largest.unwrap_or_default()]
     };
-    terminal::print_table(["TOTAL", "DOLLARS", "LARGEST LINE"], std::iter::once(wadi).chain(others).map(row))
+    terminal::print_table(["TOTAL", ">DOLLARS", "LARGEST LINE"], std::iter::once(wadi).chain(others).map(row))
 }
 
 fn money(dollars: f64) -> String {

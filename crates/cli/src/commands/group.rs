@@ -56,7 +56,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             let row = |group: GroupSummary| {
                 [group.name, protocol(group.protocol).into(), count(group.members.into()), group.topics.join(" ")]
             };
-            print_table(["NAME", "PROTOCOL", "MEMBERS", "TOPICS"], client.list_groups().await?.into_iter().map(row))
+            print_table(["NAME", "PROTOCOL", ">MEMBERS", "TOPICS"], client.list_groups().await?.into_iter().map(row))
         }
         Action::Describe { group } if args.json => print_json(&client.describe_group(&group).await?),
         Action::Describe { group } => describe(client.describe_group(&group).await?),
@@ -70,7 +70,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             let row = |moved: Moved| {
                 [moved.topic, moved.partition.to_string(), or_dash(moved.previous), moved.offset.to_string()]
             };
-            print_table(["TOPIC", "PARTITION", "FROM", "TO"], reply.partitions.into_iter().map(row))?;
+            print_table(["TOPIC", ">PARTITION", ">FROM", ">TO"], reply.partitions.into_iter().map(row))?;
             note!(
                 "{}",
                 if dry_run { "This was a dry run: nothing has moved.".into() } else { format!("Reset {group}.") }
@@ -107,7 +107,7 @@ fn describe(group: GroupDescription) -> Result<()> {
         let (partition, end, seconds) = (lag.partition.to_string(), lag.end_offset.to_string(), lag.lag_ms / 1000);
         [lag.topic, partition, or_dash(lag.offset), end, count(lag.lag_records), count(seconds), or_dash(lag.member)]
     };
-    let header = ["TOPIC", "PARTITION", "OFFSET", "END", "LAG", "SECONDS", "MEMBER"];
+    let header = ["TOPIC", ">PARTITION", ">OFFSET", ">END", ">LAG", ">SECONDS", "MEMBER"];
     print_table(header, group.partitions.into_iter().map(row))?;
     let idle = group.members.iter().filter(|member| member.assignment.is_empty());
     let idle: Vec<_> = idle.map(|member| safe(&member.member)).collect();

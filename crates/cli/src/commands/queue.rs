@@ -85,7 +85,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
                     [one.partition.into(), one.offset, one.end_offset].map(|at| at.to_string());
                 [partition, offset, end, count(one.waiting), count(one.locked), count(one.dying)]
             };
-            let header = ["PARTITION", "OFFSET", "END", "WAITING", "LOCKED", "DYING"];
+            let header = [">PARTITION", ">OFFSET", ">END", ">WAITING", ">LOCKED", ">DYING"];
             return print_table(header, described.partitions.into_iter().map(row));
         }
         Action::Delete { queue } => {
@@ -102,5 +102,5 @@ fn print_queues(queues: impl IntoIterator<Item = QueueSummary>) -> Result<()> {
     let row = |queue: QueueSummary| {
         [queue.name, queue.topic, span(queue.lock_ms as i64), queue.max_deliveries.to_string(), queue.dead_letter_topic]
     };
-    print_table(["NAME", "TOPIC", "LOCK", "DELIVERIES", "DEAD LETTERS"], queues.into_iter().map(row))
+    print_table(["NAME", "TOPIC", "LOCK", ">DELIVERIES", "DEAD LETTERS"], queues.into_iter().map(row))
 }

@@ -114,7 +114,10 @@ impl Report {
             Some([name.into(), terminal::count(stage.records), rate, mb, p50, p90, p99, max])
         };
         let rows = [("produce", &self.produce), ("end to end", &self.end_to_end)].into_iter().filter_map(row);
-        terminal::print_table(["STAGE", "RECORDS", "RECORDS/S", "MB/S", "P50 MS", "P90 MS", "P99 MS", "MAX MS"], rows)
+        terminal::print_table(
+            ["STAGE", ">RECORDS", ">RECORDS/S", ">MB/S", ">P50 MS", ">P90 MS", ">P99 MS", ">MAX MS"],
+            rows,
+        )
     }
 
     /// Falling behind is a finding. Losing records is a failure.

@@ -105,7 +105,7 @@ pub fn text(args: &Args, survey: &Survey) -> Result<()> {
             bar(bytes, most_bytes),
         ]
     };
-    print_table(["PARTITION", "RECORDS", "SHARE", "", "BYTES", ""], survey.partitions.iter().map(row))?;
+    print_table([">PARTITION", ">RECORDS", ">SHARE", "", ">BYTES", ""], survey.partitions.iter().map(row))?;
 
     let heaviest = survey.keys.heaviest(args.top);
     if !heaviest.is_empty() {
@@ -120,7 +120,7 @@ pub fn text(args: &Args, survey: &Survey) -> Result<()> {
             [records, share(heavy.weight.records), size(heavy.weight.bytes), home, show_key(&heavy.key)]
         };
         outln!("")?;
-        print_table(["RECORDS", "SHARE", "BYTES", "PARTITION", "KEY"], heaviest.iter().map(row))?;
+        print_table([">RECORDS", ">SHARE", ">BYTES", ">PARTITION", "KEY"], heaviest.iter().map(row))?;
     }
     let keys = survey.keys.distinct().map_or("Too many keys to count each".into(), |keys| counted(keys, "key"));
     outln!("\n{keys}; {} with no key.", counted(survey.keyless, "record"))?;

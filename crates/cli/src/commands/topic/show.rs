@@ -53,7 +53,7 @@ pub fn list(topics: &[TopicSummary]) -> Result<()> {
         let retention = limit(config.retention_ms, span);
         [name.clone(), config.partitions.to_string(), retention, name_of(config.cleanup), name_of(config.tier)]
     };
-    print_table(["TOPIC", "PARTITIONS", "RETENTION", "CLEANUP", "TIER"], topics.iter().map(row))
+    print_table(["TOPIC", ">PARTITIONS", "RETENTION", "CLEANUP", "TIER"], topics.iter().map(row))
 }
 
 pub fn describe(topic: &TopicDescription) -> Result<()> {
@@ -65,7 +65,7 @@ pub fn describe(topic: &TopicDescription) -> Result<()> {
 
 pub fn offsets(partitions: &[PartitionOffsets]) -> Result<()> {
     let row = |at: &PartitionOffsets| [at.partition.into(), at.start_offset, at.end_offset].map(|n: u64| n.to_string());
-    print_table(["PARTITION", "START", "END"], partitions.iter().map(row))
+    print_table([">PARTITION", ">START", ">END"], partitions.iter().map(row))
 }
 
 pub fn altered(before: &TopicConfig, altered: &Altered) -> Result<()> {
