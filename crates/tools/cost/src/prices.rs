@@ -56,7 +56,7 @@ impl Default for Prices {
 impl Prices {
     /// The built-in list, with the keys in this TOML replaced. An unknown key is refused.
     pub fn with_changes(changes: &[u8]) -> Result<Self, PricesError> {
-        // A byte order mark picks the encoding. Only comments and labels can be other than ASCII.
+        // A byte order mark picks the encoding. Invalid bytes do no harm in a comment, and are refused elsewhere.
         let changes = encoding_rs::UTF_8.decode(changes).0.replace("\r\n", "\n").replace('\r', "\n");
         let mut list = parse(PRICES)?;
         replace(&mut list, parse(&changes)?, "")?;
@@ -80,6 +80,7 @@ fn replace(list: &mut Table, changes: Table, section: &str) -> Result<(), Prices
         match (list.get_mut(&key), change) {
             (Some(Value::Table(inner)), Value::Table(change)) => replace(inner, change, &format!("{key}."))?,
             (Some(Value::Table(_)), _) => return refuse("must be a section"),
+            (_, Value::String(change)) if change.contains('\u{fffd}') => return refuse("is not valid UTF-8"),
             (Some(Value::String(text)), Value::String(change)) => *text = change,
             (Some(Value::String(text)), Value::Datetime(change)) => *text = change.to_string(),
             (Some(Value::String(_)), _) => return refuse("must be text"),

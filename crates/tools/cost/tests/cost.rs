@@ -54,6 +54,8 @@ fn a_bad_price_is_refused_by_name() {
         let error = Prices::with_changes(file.as_bytes()).unwrap_err().to_string();
         assert!(error.starts_with(why), "{error}");
     }
+    assert_eq!(Prices::with_changes(b"region = 'Z\xfcrich'").unwrap_err().to_string(), "region is not valid UTF-8");
+    assert_eq!(Prices::with_changes(b"region = 'here' # Z\xfcrich").unwrap().region, "here");
 }
 
 #[test]
