@@ -10,6 +10,7 @@ use wadi_input::{Format, InputError, Options, Reader, Row};
 const FORMATS: [Option<Format>; 6] =
     [None, Some(Format::Ndjson), Some(Format::Json), Some(Format::Csv), Some(Format::Lines), Some(Format::Records)];
 const WITH_KEY: u8 = 6;
+const WITH_CSV_FLAGS: u8 = 12;
 /// A small compressed file can hold millions.
 const ROWS_MAX: usize = 1000;
 
@@ -17,7 +18,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let table = "Fares\n\nk;city;fare\r\n1;\"Köln; \"\"Hbf\"\"\n2\";1,5\r\n;;\r\n2;Bern;3";
     let lines = "{\"k\":\"é\\n\",\"n\":[-1.5e3,null]}\r\n\n{\n \"k\": 2\n}\n";
     let utf16: Vec<u8> = "\u{feff}k\tv\n1\t日本\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let seeds: [(u8, &[u8]); 11] = [
+    let seeds: [(u8, &[u8]); 12] = [
         (0, b"sep=|\nk|k|\n1|caf\xe9|\n"),
         (0, b"[1,2]\n[3]\n"),
         (0, &utf16),
@@ -27,6 +28,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         (2, b"[\n {\"k\": 1},\n -2.5e1, true, \"x\"\n]\n"),
         (3, table.as_bytes()),
         (3 + WITH_KEY, b"k, v\n1, \"a\"\n"),
+        (3 + WITH_CSV_FLAGS, "Title\n# note\n k  'é \\' a'  x\n1\n".as_bytes()),
         (4, "one\r\n\n two\rtré".as_bytes()),
         (5, br#"{"offset":1,"key":"k","value_base64":"/w==","headers":{"h":"x"}}"#),
     ];
@@ -38,6 +40,11 @@ pub fn check(data: &[u8]) -> bool {
     let mut options = Options::default();
     options.format = FORMATS[usize::from(*choice) % FORMATS.len()];
     options.key_field = (choice / WITH_KEY % 2 == 1).then(|| "k".into());
+    if choice / WITH_CSV_FLAGS % 2 == 1 {
+        [options.quote, options.escape, options.comment] = ["'", "\\", "#"].map(|mark| mark.parse().ok());
+        (options.delimiter, options.skip_lines) = ("spaces".parse().ok(), Some(1));
+        (options.columns, options.allow_short_rows) = (Some(Vec::new()), true);
+    }
     let (_, error) = read(file, options.clone());
 
     if matches!(options.format, Some(format) if format != Format::Csv) && std::str::from_utf8(file).is_ok() {

@@ -110,6 +110,17 @@ fn csv_cells_stay_as_typed_and_whole_records_can_be_copied() {
 }
 
 #[test]
+fn each_csv_flag_reaches_the_reader() {
+    let dev = Dev::start();
+    dev.pipe("produce t --format csv", "a,b\n1,\"x \\\"y\\\"\"\n").fails(2, &["line 2", "--escape", "no records"]);
+    let flags = r"--skip-lines 1 --comment # --delimiter spaces --quote ' --escape \ --allow-short-rows";
+    dev.pipe(&format!("produce t --columns id,name {flags}"), "Title\n# note\n 1  'it\\'s so'\n22\n").ok();
+    dev.pipe("produce t --no-header --key-field column_1", "3,c\n").ok();
+    let expected = [r#"{"id":"1","name":"it's so"}"#, r#"{"id":"22","name":""}"#, r#"{"column_1":"3","column_2":"c"}"#];
+    assert_eq!(dev.values("t"), expected);
+}
+
+#[test]
 fn json_that_spans_lines_is_printed_on_one() {
     let dev = Dev::start();
     dev.pipe("produce t --format records", r#"{"value_text":"{\n\"a\":1\r\n}"}"#).ok();

@@ -25,7 +25,7 @@ pub(crate) fn format(text: &mut Text<impl Read>, extension: &str, options: &Opti
     match extension {
         "records.ndjson" => return Ok(Format::Records),
         "csv" | "tsv" | "tab" | "psv" => return Ok(Format::Csv),
-        _ if options.delimiter.is_some() && !named_json => return Ok(Format::Csv),
+        _ if options.csv_flag().is_some() && !named_json => return Ok(Format::Csv),
         _ => {}
     }
     let start = text.next_visible(0)?;

@@ -19,7 +19,7 @@ use bytes::Bytes;
 use wadi_api::{NewRecord, limits};
 
 pub use error::InputError;
-pub use options::{Delimiter, Encoding, Format, Options};
+pub use options::{Delimiter, Encoding, Format, Mark, Options};
 
 use error::Result;
 use field::Field;
@@ -45,7 +45,7 @@ pub struct Reader<R: Read> {
 
 enum Parser {
     Json(json::Values),
-    Csv(csv::Table),
+    Csv(Box<csv::Table>),
     Lines,
 }
 
@@ -65,7 +65,7 @@ impl<R: Read> Reader<R> {
             Format::Json => Parser::Json(json::Values::new(true, limits::RECORD_BYTES)),
             // Base64 and escapes make a record's JSON longer than the record, but it always fits a fetch reply.
             Format::Records => Parser::Json(json::Values::new(true, limits::FETCH_BYTES)),
-            Format::Csv => Parser::Csv(csv::Table::open(&mut text, options.delimiter, &extension)?),
+            Format::Csv => Parser::Csv(csv::Table::open(&mut text, &options, &extension)?.into()),
             Format::Lines => Parser::Lines,
         };
         Ok(Self {

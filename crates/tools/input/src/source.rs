@@ -20,7 +20,10 @@ pub(crate) enum Source<R: Read> {
 impl<R: Read> Source<R> {
     pub fn open(mut read: R) -> io::Result<Self> {
         let mut start = Vec::new();
-        while could_become(&start, [GZIP, ZSTD, ZSTD_SKIPPABLE]) && read_more(&mut read, &mut start)? {}
+        let is_partial = |start: &[u8]| {
+            [GZIP, ZSTD, ZSTD_SKIPPABLE].iter().any(|mark| mark.len() > start.len() && mark.starts_with(start))
+        };
+        while is_partial(&start) && read_more(&mut read, &mut start)? {}
         let (gzip, zstd) = (start.starts_with(GZIP), start.starts_with(ZSTD) || start.starts_with(ZSTD_SKIPPABLE));
         let whole = Cursor::new(start).chain(read);
         Ok(match (gzip, zstd) {
@@ -42,11 +45,6 @@ impl<R: Read> Source<R> {
             Self::Zstd(read) => read_more(read, into).map_err(|error| describe("zstd", error)),
         }
     }
-}
-
-/// Whether `start` is too short to tell if it is one of `marks`.
-pub(crate) fn could_become<'a>(start: &[u8], marks: impl IntoIterator<Item = &'a [u8]>) -> bool {
-    marks.into_iter().any(|mark| mark.len() > start.len() && mark.starts_with(start))
 }
 
 fn read_more(read: &mut impl Read, into: &mut Vec<u8>) -> io::Result<bool> {

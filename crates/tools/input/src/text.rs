@@ -9,21 +9,7 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, W
 use wadi_api::limits;
 
 use crate::error::{InputError, Result};
-use crate::source::{Source, could_become};
-
-const BYTE_ORDER_MARKS: [&[u8]; 3] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
-
-const NOT_TEXT: [(&[u8], &str); 9] = [
-    (b"PK\x03\x04", "a zip archive or a spreadsheet; unpack it, or save it as CSV"),
-    (b"\xd0\xcf\x11\xe0", "an Excel or Word file; save it as CSV"),
-    (b"PAR1\x15", "a Parquet file; convert it to NDJSON or CSV"),
-    (b"Obj\x01", "an Avro file; convert it to NDJSON or CSV"),
-    (b"BZh91AY&SY", "compressed with bzip2; pipe it through bzcat"),
-    (b"\xfd7zXZ\0", "compressed with xz; pipe it through xzcat"),
-    (b"\x1f\x8b", "compressed twice; pipe it through zcat"),
-    (b"\xff\xfe\0\0", "UTF-32; save it as UTF-8"),
-    (b"\0\0\xfe\xff", "UTF-32; save it as UTF-8"),
-];
+use crate::source::Source;
 
 pub(crate) struct Text<R: Read> {
     source: Source<R>,
@@ -78,17 +64,13 @@ impl<R: Read> Text<R> {
             position: Position { line: 1, column: 0, after_cr: false },
             notices: Vec::new(),
         };
-        let marks = || BYTE_ORDER_MARKS.into_iter().chain(NOT_TEXT.map(|(mark, _)| mark));
-        while (text.raw.len() < 2 || could_become(&text.raw, marks())) && text.read_raw() {}
-        if let Some((_, what)) = NOT_TEXT.iter().find(|(mark, _)| text.raw.starts_with(mark)) {
-            return Err(InputError::new(1, format!("the input is {what}")));
+        // A byte order mark may come in pieces.
+        while matches!(text.raw[..], [] | [_] | [0xef, 0xbb]) && text.read_raw() {}
+        // Archives, spreadsheets and UTF-32 have runs of zeros early on, and would pass for some older encoding.
+        if asked.is_none() && text.raw.windows(3).take(1024).any(|run| run == [0; 3]) {
+            return Err(InputError::new(1, "the input is binary or UTF-32; unpack it, or save it as UTF-8 text"));
         }
-        let marked = Encoding::for_bom(&text.raw).map(|(encoding, _)| encoding);
-        let stated = marked.or(asked.map(|asked| asked.0));
-        // Archives, images and databases have runs of zeros early on; not even UTF-16 does.
-        if stated.is_none() && text.raw.windows(3).take(1024).any(|run| run == [0; 3]) {
-            return Err(InputError::new(1, "the input is binary, not text; --encoding reads it all the same"));
-        }
+        let stated = Encoding::for_bom(&text.raw).map(|(marked, _)| marked).or(asked.map(|asked| asked.0));
         let encoding = stated.or_else(|| {
             let guess = unmarked_utf16(&text.raw)?;
             text.note_guess(guess);
@@ -190,7 +172,8 @@ impl<R: Read> Text<R> {
         self.ended = self.source_ended;
         if outcome != DecoderResult::InputEmpty {
             let name = decoder.encoding().name();
-            self.fault = Some(format!("the text is not valid {name}; name its encoding with --encoding"));
+            self.fault =
+                Some(format!("the input is not valid {name}; if it is text, name its encoding with --encoding"));
             self.ended = true;
         }
     }
@@ -235,8 +218,8 @@ fn guess_encoding(raw: &[u8], whole: bool) -> &'static Encoding {
         let may_go_on = !whole && chunks.peek().is_none();
         invalid += usize::from(!chunk.invalid().is_empty() && !may_go_on);
     }
-    // Damaged UTF-8 must give an error, not be read as something else.
-    if valid >= invalid {
+    // Damaged UTF-8 and binary data must give an error, and chardetng would find an encoding for either.
+    if valid >= invalid || raw[..raw.len().min(1024)].contains(&0) {
         return UTF_8;
     }
     let mut detector = chardetng::EncodingDetector::new();

@@ -13,7 +13,7 @@ use indicatif::ProgressBar;
 use tokio::sync::{Mutex, mpsc};
 use wadi_api::{Error, limits};
 use wadi_client::{Compression, Delivery, Header, Producer, ProducerOptions};
-use wadi_input::{Delimiter, Encoding, Format, Reader};
+use wadi_input::{Delimiter, Encoding, Format, Mark, Reader};
 
 use crate::connection::Connection;
 use crate::{exit, parse, terminal};
@@ -49,15 +49,37 @@ pub struct Args {
     /// ndjson, json, csv, lines, or records (what `consume --output json` prints). Detected by default
     #[arg(long, help_heading = "Input")]
     format: Option<Format>,
-    /// What separates CSV cells: one character, or `tab`. Detected by default
-    #[arg(long, help_heading = "Input")]
-    delimiter: Option<Delimiter>,
     /// Such as utf-8, utf-16, windows-1252 or shift_jis. Detected by default
     #[arg(long, help_heading = "Input")]
     encoding: Option<Encoding>,
     /// With `--format records`, send each record to the partition that it names
     #[arg(long, help_heading = "Input")]
     keep_partition: bool,
+
+    /// What separates cells: one character, `tab`, or `spaces` for aligned columns. Detected by default
+    #[arg(long, help_heading = "CSV")]
+    delimiter: Option<Delimiter>,
+    /// What encloses a cell, if not a double quote
+    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
+    quote: Option<Mark>,
+    /// What stands before a quote inside a quoted cell, such as a backslash
+    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
+    escape: Option<Mark>,
+    /// Skip the lines that start with this
+    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
+    comment: Option<Mark>,
+    /// How many lines stand above the table. Detected by default
+    #[arg(long, value_name = "N", help_heading = "CSV")]
+    skip_lines: Option<u64>,
+    /// The first row is a record, and the columns are called column_1, column_2 and so on
+    #[arg(long, help_heading = "CSV")]
+    no_header: bool,
+    /// The first row is a record, and the columns have these names
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = "CSV")]
+    columns: Option<Vec<String>>,
+    /// Read the cells that a row leaves off its end as empty
+    #[arg(long, help_heading = "CSV")]
+    allow_short_rows: bool,
 
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, default_value = "zstd", value_parser = parse::named::<Compression>, help_heading = "Sending")]
@@ -184,13 +206,15 @@ async fn feed(args: &Args, input: impl Read, gate: &Gate, bar: &ProgressBar) -> 
     let mut options = wadi_input::Options::default();
     (options.format, options.delimiter, options.encoding) = (args.format, args.delimiter, args.encoding);
     (options.key_field, options.partition_key_field) = (args.key_field.clone(), args.partition_key_field.clone());
+    (options.quote, options.escape, options.comment) = (args.quote, args.escape, args.comment);
+    (options.skip_lines, options.allow_short_rows) = (args.skip_lines, args.allow_short_rows);
+    options.columns = args.columns.clone().or(args.no_header.then(Vec::new));
     options.keep_partition = args.keep_partition;
+    let flags =
+        [(options.csv_flag(), Format::Csv), (args.keep_partition.then_some("--keep-partition"), Format::Records)];
     let mut reader = Reader::new(bar.wrap_read(input), args.file.as_deref(), options)?;
-    for (flag, is_given, format) in [
-        ("--delimiter", args.delimiter.is_some(), Format::Csv),
-        ("--keep-partition", args.keep_partition, Format::Records),
-    ] {
-        if is_given && reader.format() != format {
+    for (flag, format) in flags {
+        if let Some(flag) = flag.filter(|_| reader.format() != format) {
             let found = reader.format();
             bar.suspend(|| note!("note: {flag} is for --format {format}, and this input is read as {found}"));
         }

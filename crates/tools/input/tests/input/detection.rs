@@ -56,12 +56,11 @@ fn a_doubtful_guess_is_announced() {
 }
 
 #[test]
-fn what_is_not_text_is_refused_by_name() {
+fn what_is_not_text_is_refused() {
     let tar = [&b"flights.csv"[..], &[0; 501], b"a,b\n1,2\n"].concat();
     for (bytes, cause) in [
-        (&b"PK\x03\x04\x14"[..], "spreadsheet"),
-        (b"PAR1\x15\x04", "Parquet"),
-        (b"\xfd7zXZ\0\0", "xzcat"),
+        (&b"PK\x03\x04\x14\0\x06\0\x08\0\0\0!\0"[..], "binary"),
+        (b"BZh91AY&SY\xc1\xc0\x80\xe2\0\0\x01A\0\0\x10\n", "not valid UTF-8"),
         (b"\xff\xfe\0\0a\0\0\0", "UTF-32"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
         (&tar, "binary"),

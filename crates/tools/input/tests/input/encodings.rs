@@ -50,6 +50,20 @@ fn a_named_encoding_wins_over_the_guess_but_not_over_a_mark() {
 }
 
 #[test]
+fn an_encoding_may_be_spelled_as_python_does() {
+    for (spelling, label) in [
+        ("latin-1", "windows-1252"),
+        ("UTF16", "utf-16le"),
+        ("utf_16_be", "utf-16be"),
+        ("utf-8-sig", "utf-8"),
+        ("cp932", "shift_jis"),
+        ("mac_roman", "macintosh"),
+    ] {
+        assert_eq!(spelling.parse::<wadi_input::Encoding>().unwrap(), label.parse().unwrap());
+    }
+}
+
+#[test]
 fn damaged_utf8_is_an_error_at_its_line() {
     read("a.log", ["Köln\nZürich\n".as_bytes(), b"K\xf6ln\nBern\n"].concat()).stopped(2, 3, "not valid UTF-8");
     read("a.log", ["Köln\n".as_bytes(), b"K\xc3"].concat()).stopped(1, 2, "not valid UTF-8");

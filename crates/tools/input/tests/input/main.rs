@@ -1,5 +1,6 @@
 mod bounds;
 mod csv;
+mod csv_flags;
 mod detection;
 mod encodings;
 mod fuzz;
