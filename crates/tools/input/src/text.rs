@@ -219,7 +219,7 @@ fn guess_encoding(raw: &[u8], whole: bool) -> &'static Encoding {
         invalid += usize::from(!chunk.invalid().is_empty() && !may_go_on);
     }
     // Damaged UTF-8 and binary data must give an error, and chardetng would find an encoding for either.
-    if valid >= invalid || raw[..raw.len().min(1024)].contains(&0) {
+    if valid >= invalid || raw.contains(&0) && raw.iter().any(|byte| (1..8).contains(byte)) {
         return UTF_8;
     }
     let mut detector = chardetng::EncodingDetector::new();

@@ -4,6 +4,8 @@ use super::row::Row;
 use super::sniff::DELIMITERS;
 use crate::error::quote;
 
+/// Enough to judge a header by, which may have half a million.
+const NAMES_MAX: usize = 100;
 const LAYOUT: &str = "may be split wrongly; --delimiter names what separates the cells (`spaces` for aligned columns), \
                       and --skip-lines passes over a title";
 const COMMENT: &str = "looks like a comment, but is read as a row; --comment '#' skips such lines";
@@ -26,7 +28,7 @@ impl Doubts {
     pub fn new(line: u64, first: &Row, is_header: bool, delimiter: u8, is_guess: bool) -> Self {
         let rivals = DELIMITERS.into_iter().filter(|rival| *rival != delimiter).map(char::from).collect();
         let mut doubts = Self { rivals, ..Self::default() };
-        let names: Vec<String> = first.cells.iter().map(|cell| cell.trim().into()).collect();
+        let names: Vec<String> = first.cells.iter().take(NAMES_MAX).map(|cell| cell.trim().into()).collect();
         let is_word = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
         let has_rival = first.text.contains(&*doubts.rivals);
         let misfits =

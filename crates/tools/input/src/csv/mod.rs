@@ -76,7 +76,10 @@ impl Table {
         // pandas and R leave the first name empty, which is not worth a word.
         if let Some(index) = (1..named).find(|index| is_header && names[*index].is_empty()) {
             let (number, line) = (index + 1, text.line());
-            text.notices.push(format!("line {line} is read as the header, but gives column {number} no name"));
+            text.notices.push(format!(
+                "line {line} is read as the header, but gives column {number} no name; \
+                 --skip-lines passes over a title"
+            ));
         }
         let names = name_columns(&names, &mut text.notices);
         let columns = Columns { names, named, named_by, allow_short_rows: options.allow_short_rows };

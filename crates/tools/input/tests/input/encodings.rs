@@ -22,6 +22,8 @@ fn an_older_encoding_is_guessed_and_announced() {
     for (encoding, line) in [
         (WINDOWS_1252, "Zürich"),
         (WINDOWS_1252, "café"),
+        (WINDOWS_1252, "£512"),
+        (WINDOWS_1252, "Köln\0"),
         (WINDOWS_1252, "São Paulo – 5 €, “Montréal”"),
         (WINDOWS_1251, "Рейс из Москвы задержан на два часа"),
         (SHIFT_JIS, "東京からの便は二時間遅れています"),
