@@ -22,6 +22,8 @@ fn an_older_encoding_is_guessed_and_announced() {
     for (encoding, line) in [
         (WINDOWS_1252, "Zürich"),
         (WINDOWS_1252, "café"),
+        (WINDOWS_1252, "£512"),
+        (WINDOWS_1252, "Köln\0"),
         (WINDOWS_1252, "São Paulo – 5 €, “Montréal”"),
         (WINDOWS_1251, "Рейс из Москвы задержан на два часа"),
         (SHIFT_JIS, "東京からの便は二時間遅れています"),
@@ -47,6 +49,20 @@ fn a_named_encoding_wins_over_the_guess_but_not_over_a_mark() {
     let as_latin2 = |bytes: &[u8]| read_with("a.log", bytes, |options| options.encoding = "latin2".parse().ok());
     assert_eq!(as_latin2(b"\xa3\xf3d\xbc").values(), ["Łódź"]);
     assert_eq!(as_latin2("\u{feff}Łódź".as_bytes()).values(), ["Łódź"]);
+}
+
+#[test]
+fn an_encoding_may_be_spelled_as_python_does() {
+    for (spelling, label) in [
+        ("latin-1", "windows-1252"),
+        ("UTF16", "utf-16le"),
+        ("utf_16_be", "utf-16be"),
+        ("utf-8-sig", "utf-8"),
+        ("cp932", "shift_jis"),
+        ("mac_roman", "macintosh"),
+    ] {
+        assert_eq!(spelling.parse::<wadi_input::Encoding>().unwrap(), label.parse().unwrap());
+    }
 }
 
 #[test]
