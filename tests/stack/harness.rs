@@ -168,7 +168,7 @@ impl Stack {
 /// The `wadi` that was built beside this test.
 pub fn wadi(arguments: &[&str]) -> Command {
     let binary = std::env::current_exe().unwrap().parent().unwrap().with_file_name("wadi");
-    assert!(binary.is_file(), "{} is missing: run `cargo build --workspace --bins --tests`", binary.display());
+    assert!(binary.is_file(), "{} is missing: run `cargo build --bins --tests`", binary.display());
     let mut command = command(binary);
     command.args(arguments);
     command

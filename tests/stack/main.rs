@@ -3,9 +3,9 @@
 //! ```sh
 //! infra/install-tools sam ministack
 //! .tools/ministack/bin/python infra/local/standin.py --port 4566 &
-//! cargo build --workspace --bins --tests
+//! cargo build --bins --tests
 //! AWS_ENDPOINT_URL=http://127.0.0.1:4566 WADI_TEST_FUNCTIONS=target/debug \
-//!     cargo test --workspace --test stack -- --ignored
+//!     cargo test --test stack -- --ignored
 //! ```
 //!
 //! Without `WADI_TEST_FUNCTIONS` they deploy what `sam build` made. `sam`, and a `python3` that has boto3, come from

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
 
@@ -145,6 +146,8 @@ def test_a_short_grace_period_is_not_used_on_a_shared_table(stores, released, fi
         with stores.serve(released if first == "the last release" else TODAY, grace="10m"):
             pass
     with stores.serve(TODAY, grace="1s", maintain_every="100ms") as careless:
-        wait_until(lambda: "--grace is not used" in careless.log.read_text(), "it says so")
+        wait_until(lambda: "grace period of 10m" in careless.log.read_text(), "it says that the flag is not used")
         write([careless], {}, 1)
-    assert stores.dynamodb.get_item(TableName=stores.name, Key=DEPLOYMENT)["Item"]["grace_ms"] == {"N": "600000"}
+        # With a grace period of a second, the slot would be merged after half of one.
+        time.sleep(3)
+        assert stores.items("slot#") and not stores.items("index#")

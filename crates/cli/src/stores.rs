@@ -22,9 +22,6 @@ pub struct StoreOptions {
     /// An existing DynamoDB table, in place of the embedded one
     #[arg(long)]
     pub table: Option<String>,
-    /// Existing S3 Express buckets, one in each of two or three zones, for the express tier
-    #[arg(long, value_delimiter = ',', value_name = "BUCKETS")]
-    express_buckets: Vec<String>,
 }
 
 impl StoreOptions {
@@ -35,11 +32,8 @@ impl StoreOptions {
             Some(name) => Store::Aws(connection.aws().await, name),
             None => Store::Directory(&self.data),
         };
-        wadi_host::check_express_buckets(&self.express_buckets)?;
         let mut express = Vec::new();
-        for name in
-            stack.filter(|_| self.express_buckets.is_empty()).map_or(&self.express_buckets, |it| &it.express_buckets)
-        {
+        for name in stack.iter().flat_map(|stack| &stack.express_buckets) {
             express.push(store(Some(name)).await);
         }
         let objects = store(self.bucket.as_ref().or(stack.map(|stack| &stack.bucket))).await;

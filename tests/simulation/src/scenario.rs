@@ -32,7 +32,7 @@ pub struct Run {
 impl fmt::Display for Run {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seed = self.seed;
-        writeln!(out, "seed {seed} failed; replay it with `cargo run -p wadi-simulation --example seeds -- {seed} 1`")?;
+        writeln!(out, "seed {seed} failed; replay it with `cargo run -p wadi-simulation -- {seed} 1`")?;
         self.problems.iter().take(10).try_for_each(|problem| writeln!(out, "  {problem}"))
     }
 }

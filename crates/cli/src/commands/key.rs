@@ -62,8 +62,7 @@ impl Keys {
         let aws = connection.aws().await;
         // Keys never touch the object store, so it needs no bucket.
         let (objects, table) = (Store::Aws(aws, ""), Store::Aws(aws, table));
-        let log =
-            Host { objects, table, express: Vec::new(), metrics: Arc::new(NoMetrics) }.join(Options::default()).await?;
+        let log = Host { objects, table, express: Vec::new(), metrics: Arc::new(NoMetrics) }.open(Options::default())?;
         Ok(Self::Table(KeyStore::new(log.env().clone())))
     }
 

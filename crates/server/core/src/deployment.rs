@@ -23,7 +23,7 @@ const PAIRED: &str = "paired";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Deployment {
     pub format_level: u32,
-    /// `None` until a process has registered.
+    /// `None` in stores that only the first release has registered.
     pub grace_ms: Option<i64>,
     id: Option<String>,
     is_paired: bool,
@@ -44,10 +44,9 @@ impl Deployment {
         Ok(Self { format_level, grace_ms, id: item.text(ID).map(String::from), is_paired })
     }
 
-    /// Changes a stored grace period. Only a process that has the table to itself may do so.
+    /// Only a process that has the table to itself may change the grace period.
     pub async fn replace_grace(env: &Env, grace_ms: i64) -> Result<()> {
-        let is_stored = Condition::AtMost(GRACE, i64::MAX);
-        Ok(env.update_item_if(&keys::deployment(), Update::default().set(GRACE, grace_ms), is_stored).await?)
+        Ok(env.update_item_if(&keys::deployment(), Update::default().set(GRACE, grace_ms), Condition::Exists).await?)
     }
 
     /// The empty object that ties a bucket to this table.
@@ -95,7 +94,7 @@ impl Log {
         self.reload_deployment().await
     }
 
-    /// Pairs a new table with a new bucket, and stores this process's grace period if there is none.
+    /// Pairs a new table with a new bucket, and gives them this process's grace period.
     ///
     /// Stores that nothing has used start at the highest level, since there is no older release to go back to.
     pub async fn register(&self) -> Result<Deployment> {
@@ -103,25 +102,30 @@ impl Log {
         if deployment.id.is_none() {
             let id = format!("{:032x}", u128::from_be_bytes(env.random_bytes()));
             let level = if self.has_had_topics().await? { deployment.format_level } else { FORMAT_LEVEL };
-            let new = Update::default().set(ID, &*id).set(LEVEL, i64::from(level));
+            let new = Update::default().set(ID, &*id).set(LEVEL, i64::from(level)).set(GRACE, self.options().grace_ms);
             deployment = self.update_deployment(new, Condition::Absent).await?;
         }
         if !deployment.is_paired {
             self.mark_bucket(&deployment.marker()?).await?;
             deployment = self.update_deployment(Update::default().set(PAIRED, 1), Condition::Exists).await?;
         }
-        if deployment.grace_ms.is_none() {
-            let grace = Update::default().set(GRACE, self.options().grace_ms);
-            deployment = self.update_deployment(grace, Condition::Lacks(GRACE)).await?;
-        }
         Ok(deployment)
     }
 
+    /// Stores this process's grace period if none is. Only a stack's own functions know it for certain.
+    pub async fn store_grace(&self) -> Result<Deployment> {
+        let deployment = self.register().await?;
+        if deployment.grace_ms.is_some() {
+            return Ok(deployment);
+        }
+        self.update_deployment(Update::default().set(GRACE, self.options().grace_ms), Condition::Lacks(GRACE)).await
+    }
+
     async fn mark_bucket(&self, marker: &str) -> Result<()> {
-        // A stack can take records before its bucket is marked.
-        if self.has_object(keys::PAIRING_PREFIX, marker).await?
-            || (self.has_object(Class::Standard.prefix(), marker).await? && !self.has_had_topics().await?)
-        {
+        // An express bucket is never marked, and the first release took records before it marked its bucket.
+        let has_records = self.has_object(Class::Standard.prefix(), marker).await?
+            || self.has_object(Class::Express.prefix(), marker).await?;
+        if self.has_object(keys::PAIRING_PREFIX, marker).await? || (has_records && !self.has_had_topics().await?) {
             return Err(mismatch(marker));
         }
         self.env()

@@ -1,9 +1,8 @@
 //! The one place that builds the stores and the [`Log`], whatever process hosts them.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use wadi_api::{Error, Result};
+use wadi_api::Result;
 use wadi_aws::{DynamoTable, S3Store, SdkConfig};
 use wadi_core::env::{Env, Metrics, SystemClock};
 use wadi_core::store::{Hedged, ObjectStore, Quorum, Table};
@@ -49,20 +48,8 @@ impl Store<'_> {
 }
 
 #[cfg(feature = "embedded")]
-fn cannot_open(error: wadi_embedded::OpenError) -> Error {
-    Error::new(wadi_api::Code::Internal, error.to_string())
-}
-
-/// Two copies in one zone would be acknowledged as safe from its loss.
-pub fn check_express_buckets(buckets: &[String]) -> Result<()> {
-    let zone = |name: &str| Some(name.strip_suffix("--x-s3")?.rsplit_once("--")?.1.to_owned());
-    let zones: BTreeSet<_> = buckets.iter().map(|name| zone(name).unwrap_or_else(|| name.clone())).collect();
-    if buckets.len() == 1 || zones.len() < buckets.len() {
-        return Err(Error::invalid(format!(
-            "the express tier needs two or more buckets in different zones, not {buckets:?}"
-        )));
-    }
-    Ok(())
+fn cannot_open(error: wadi_embedded::OpenError) -> wadi_api::Error {
+    wadi_api::Error::new(wadi_api::Code::Internal, error.to_string())
 }
 
 impl Host<'_> {

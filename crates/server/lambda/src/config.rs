@@ -1,5 +1,6 @@
 //! The environment variables that template.yaml sets.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use wadi_core::Options;
@@ -64,11 +65,15 @@ impl Config {
     }
 }
 
+/// Two copies in one zone would be acknowledged as safe from its loss.
 fn express_buckets(list: &str) -> Result<Vec<String>, String> {
-    let buckets: Vec<_> = list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect();
-    wadi_host::check_express_buckets(&buckets)
-        .map(|()| buckets)
-        .map_err(|error| format!("WADI_EXPRESS_BUCKETS: {error}"))
+    let buckets: Vec<_> = list.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    let zone = |name: &&str| Some(name.strip_suffix("--x-s3")?.rsplit_once("--")?.1.to_owned());
+    let zones: BTreeSet<_> = buckets.iter().map(|name| zone(name).unwrap_or_else(|| name.to_string())).collect();
+    if buckets.len() == 1 || zones.len() < buckets.len() {
+        return Err(format!("WADI_EXPRESS_BUCKETS must name two or more buckets in different zones, not {list:?}"));
+    }
+    Ok(buckets.into_iter().map(String::from).collect())
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use lambda_runtime::Context;
 use tracing::Instrument;
 use wadi_api::{Code, Error, Result};
@@ -19,7 +19,7 @@ pub fn deadline_ms(context: &Context) -> i64 {
 impl Instance {
     async fn check_deployment(&self) -> Result<()> {
         let checked = match self.config.format_level {
-            Some(level) => self.log.raise_format_level(level).await,
+            Some(level) => self.log.store_grace().and_then(|_| self.log.raise_format_level(level)).await,
             None => self.log.deployment().await,
         };
         checked.map(drop).map_err(|error| match error.code {

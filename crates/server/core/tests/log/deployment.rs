@@ -39,6 +39,10 @@ fn a_bucket_with_records_and_no_mark_pairs_only_with_a_table_that_has_topics() {
         assert_eq!(mixed(&deployed, &World::new(2)).confirm_pairing().await.unwrap_err().code, Code::Conflict);
         assert_eq!(deployed.objects(Bucket::Standard).len(), 1);
         log.confirm_pairing().await.unwrap();
+
+        let zone = World::new(3);
+        zone.set_object(Bucket::Standard, "express/0123456789abcdef-1", Vec::new());
+        assert_eq!(instance(&zone).confirm_pairing().await.unwrap_err().code, Code::Conflict);
     });
 }
 
@@ -90,6 +94,8 @@ fn what_the_first_release_paired_gains_a_grace_period_and_keeps_the_rest() {
         world.set_item(&keys::deployment(), paired.clone());
         world.set_object(Bucket::Standard, "table/abc", Vec::new());
         instance(&world).confirm_pairing().await.unwrap();
+        assert_eq!(world.item(&keys::deployment()).as_ref(), Some(&paired));
+        instance(&world).store_grace().await.unwrap();
         assert_eq!(world.item(&keys::deployment()), Some(paired.with("grace_ms", 600_000)));
     });
 }

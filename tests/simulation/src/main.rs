@@ -1,4 +1,4 @@
-//! Runs a range of seeds: `cargo run --release -p wadi-simulation --example seeds -- FIRST COUNT`.
+//! Runs a range of seeds: `cargo run --release -p wadi-simulation -- FIRST COUNT`.
 
 use std::process::ExitCode;
 
