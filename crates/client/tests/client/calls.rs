@@ -86,6 +86,34 @@ fn every_kind_of_record_comes_back_as_sent_by_either_path() {
 }
 
 #[test]
+fn records_are_sent_as_the_first_release_sent_them() {
+    run(async {
+        let network = Network::with_topic(1).await;
+        let mut full = NewRecord::new(r#"{"n": 1.50}"#).with_key("k").with_partition(0);
+        (full.partition_key, full.timestamp) = (Some("\"東".into()), Some(7));
+        full.headers =
+            vec![Header { key: "a".into(), value: Some("1".into()) }, Header { key: "b".into(), value: None }];
+        let records = [full, NewRecord::new("null"), NewRecord::default()];
+        let json = concat!(
+            r#""records":[{"topic":"t","value":{"n": 1.50},"key_base64":"aw==","partition_key":"\"東","partition":0,"#,
+            r#""timestamp":7,"headers":[{"key":"a","value_base64":"MQ=="},{"key":"b"}]},"#,
+            r#"{"topic":"t","value_base64":"bnVsbA=="},{"topic":"t","value":null}]"#,
+        );
+        network.client().produce("t", records.clone()).await.unwrap();
+        assert_eq!(network.appends()[0].body, format!(r#"{{{json},"expected_offsets":[]}}"#));
+
+        let mut transaction = network.client().transaction("x");
+        let path = format!("/v1/transactions/{}/commit", transaction.id());
+        for record in records {
+            transaction.send("t", record).await.unwrap();
+        }
+        transaction.commit().await.unwrap();
+        let commit = format!(r#"{{"uploads":[],"group":null,"cursor":null,"generation":null,"offsets":null,{json}}}"#);
+        assert_eq!(network.requests(&path)[0].body, commit);
+    });
+}
+
+#[test]
 fn a_plain_append_is_repeated_only_while_it_is_certainly_unwritten() {
     run(async {
         let network = Network::with_topic(1).await;

@@ -123,6 +123,15 @@ mod tests {
         assert_eq!(stored.document, FORMAT_1.trim_end());
     }
 
+    /// After a rollback, the older release reads what this one wrote.
+    #[test]
+    fn every_phase_is_written_as_the_first_release_wrote_it() {
+        let documents = Vec::from_iter(include_str!("../../tests/fixtures/group-1-phases.ndjson").lines());
+        let groups = Vec::from_iter(documents.iter().map(|document| decode(document).unwrap()));
+        assert_eq!(Vec::from_iter(groups.iter().map(Group::state_name)), ["CompletingRebalance", "Stable", "Empty"]);
+        assert_eq!(Vec::from_iter(groups.iter().map(|group| encode(group, 1).document)), documents);
+    }
+
     #[test]
     fn a_newer_format_is_left_alone() {
         let error = decode(r#"{"format":2,"group":[]}"#).unwrap_err();
