@@ -8,7 +8,7 @@ use std::time::Duration;
 use wadi_api::Result;
 use wadi_client::Client;
 
-use crate::Tls;
+use crate::tls::Tls;
 
 pub(crate) type KeyedClient = Box<dyn Fn(&str) -> Result<Client> + Send + Sync>;
 

@@ -10,10 +10,11 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::server::{Door, Shared};
-use crate::session::{Answer, Session};
-use crate::wire::{Request, frame};
-use crate::{Address, limits, sasl};
+use crate::config::Address;
+use crate::context::{Door, Session, Shared};
+use crate::dispatch::Dispatcher;
+use crate::wire::{Answer, Request, frame};
+use crate::{limits, sasl};
 
 pub async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr) {
     match open(shared, socket, peer).await {
@@ -59,17 +60,18 @@ async fn converse(
             timeout_at(greeted_by, sasl::authenticate(&mut stream, keyring)).await.context("SASL took too long")??
         }
     };
-    let session = Session::new(&shared, upstream, peer, reached_at);
+    let broker = shared.advertise.clone().unwrap_or(reached_at);
+    let dispatcher = Dispatcher::new(Session { upstream, peer, broker }, shared.stopping.child_token());
     let (mut input, mut output) = tokio::io::split(stream);
     // The connection's buffer bounds this queue.
     let (queue, mut answers) = mpsc::unbounded_channel();
     let reading = async {
-        let read = session.closing.run_until_cancelled(read_requests(&shared, &session, &mut input, queue)).await;
-        session.closing.cancel();
+        let read = dispatcher.closing.run_until_cancelled(read_requests(&shared, &dispatcher, &mut input, queue)).await;
+        dispatcher.closing.cancel();
         read.unwrap_or(Ok(()))
     };
     let writing = async {
-        let _stop_reading = session.closing.drop_guard_ref();
+        let _stop_reading = dispatcher.closing.drop_guard_ref();
         while let Some((answer, _share)) = answers.recv().await {
             if let Some(response) = answer.await? {
                 frame::write(&mut output, &response).await?;
@@ -83,7 +85,7 @@ async fn converse(
 
 async fn read_requests<'a>(
     shared: &Shared,
-    session: &'a Session,
+    dispatcher: &'a Dispatcher,
     input: &mut (impl AsyncRead + Unpin),
     queue: mpsc::UnboundedSender<(Answer<'a>, OwnedSemaphorePermit)>,
 ) -> Result<()> {
@@ -96,7 +98,7 @@ async fn read_requests<'a>(
         let request = Request::parse(Bytes::from_owner(Buffered { bytes, _share }))?;
         let decoded_bytes = length + request.elements * limits::ELEMENT_BYTES;
         own_share.merge(take(&buffer, decoded_bytes.saturating_sub(own_share.num_permits())).await?);
-        if queue.send((session.answer(request)?, own_share)).is_err() {
+        if queue.send((dispatcher.answer(request)?, own_share)).is_err() {
             break;
         }
     }

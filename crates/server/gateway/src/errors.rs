@@ -9,6 +9,13 @@ use wadi_api::{Code, Error, Written};
 /// Kafka's strings end at 32 KiB, and a message may quote the client's input.
 const MESSAGE_BYTES: usize = 1024;
 
+/// For responses that have an error code and no message.
+pub type Outcome<T> = Result<T, Kafka>;
+
+pub fn code<T>(outcome: &Outcome<T>) -> i16 {
+    outcome.as_ref().err().map_or(0, |error| error.code())
+}
+
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub kind: Kafka,

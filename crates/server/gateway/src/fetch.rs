@@ -12,9 +12,10 @@ use wadi_api::fetch::{self, Fetched, PartitionRequest, Position};
 use wadi_api::limits::{FETCH_BYTES, FETCH_PARTITIONS};
 use wadi_api::topic::check_name;
 use wadi_client::Client;
+use wadi_util::concurrently;
 
 use crate::errors;
-use crate::upstream::concurrently;
+use crate::limits::PARALLEL_CALLS;
 
 /// No one call can watch more than [`FETCH_PARTITIONS`], so a larger fetch looks at them all this often.
 const GLANCE_MS: u64 = 500;
@@ -78,8 +79,11 @@ async fn read_runs(client: &Client, runs: Vec<&[PartitionRequest]>, budget: Budg
         return read_run(client, only, budget).await;
     }
     let each = Budget { bytes: (budget.bytes / runs.len().max(1)).max(1), wait_ms: 0, ..budget };
-    let reads: Vec<Read> =
-        concurrently(runs.iter().map(|run| read_run(client, run, each))).await.into_iter().flatten().collect();
+    let reads: Vec<Read> = concurrently(PARALLEL_CALLS, runs.iter().map(|run| read_run(client, run, each)))
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
     if reads.iter().all(|read| read.as_ref().is_ok_and(|fetched| fetched.next_offset == fetched.offset)) {
         tokio::time::sleep(Duration::from_millis(budget.wait_ms.min(GLANCE_MS))).await;
     }

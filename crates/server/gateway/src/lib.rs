@@ -3,8 +3,11 @@
 //! A gateway stores nothing. It tells each client that it is the only broker, and turns the client's requests into
 //! calls of [`wadi_client`].
 
+mod accumulator;
 mod config;
 mod connection;
+mod context;
+mod dispatch;
 mod errors;
 mod fetch;
 mod groups;
@@ -14,7 +17,6 @@ mod metadata;
 mod produce;
 mod sasl;
 mod server;
-mod session;
 mod tls;
 mod topics;
 mod upstream;

@@ -6,10 +6,11 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use wadi_api::fetch::{PartitionRequest, Position};
 use wadi_api::limits::TIMESTAMP_MAX;
 use wadi_client::Client;
+use wadi_util::concurrently;
 
 use crate::errors;
 use crate::fetch::{Budget, Read, locate, read};
-use crate::upstream::concurrently;
+use crate::limits::PARALLEL_CALLS;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -30,7 +31,9 @@ pub async fn list_offsets(client: &Client, request: ListOffsetsRequest) -> ListO
     }
     let reads = read(client, wanted.clone(), Budget { bytes: 1, records: 0, wait_ms: 0 }).await;
     let mut found =
-        concurrently(wanted.into_iter().zip(reads).map(|(asked, read)| resolve(client, asked, read))).await.into_iter();
+        concurrently(PARALLEL_CALLS, wanted.into_iter().zip(reads).map(|(asked, read)| resolve(client, asked, read)))
+            .await
+            .into_iter();
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut found).map(|(asked, found)| {
             let response = ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);

@@ -11,11 +11,12 @@ use kafka_protocol::messages::{
     BrokerId, FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse,
 };
 use wadi_api::Code;
+use wadi_util::concurrently;
 
+use crate::context::Session;
 use crate::errors::{self, Failure};
+use crate::limits::PARALLEL_CALLS;
 use crate::produce;
-use crate::session::Session;
-use crate::upstream::concurrently;
 use crate::wire::{text, topic_name};
 
 /// The same from every gateway, since a client that moves to another checks that the cluster has not changed.
@@ -30,7 +31,8 @@ pub async fn metadata(session: &Session, request: MetadataRequest, version: i16)
         Some(topics) => {
             let names: BTreeSet<_> = topics.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
             let may_create = request.allow_auto_topic_creation;
-            let counts = concurrently(names.iter().map(|name| partition_count(session, name, may_create))).await;
+            let counts =
+                concurrently(PARALLEL_CALLS, names.iter().map(|name| partition_count(session, name, may_create))).await;
             names.iter().zip(counts).map(|(name, count)| describe(name, count, broker)).collect()
         }
         None => match session.upstream.client.list_topics().await {

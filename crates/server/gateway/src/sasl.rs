@@ -22,7 +22,7 @@ pub async fn authenticate(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), ke
     let handshake = loop {
         let request = Request::parse(read(stream).await?)?;
         match request.key {
-            ApiKey::ApiVersions => frame::write(stream, &apis::advertise(&request)?).await?,
+            ApiKey::ApiVersions => frame::write(stream, &apis::advertise(request.envelope())?).await?,
             ApiKey::SaslHandshake => break request,
             other => bail!("the client sent {other:?} without authenticating; it needs SASL/PLAIN"),
         }

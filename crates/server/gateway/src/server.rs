@@ -12,24 +12,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use wadi_api::Error;
 
-use crate::config::Identity;
+use crate::config::{Config, Identity};
+use crate::context::{Door, Shared};
 use crate::upstream::{Keyring, Upstream};
-use crate::{Address, Config, Tls, connection, limits};
-
-pub(crate) enum Door {
-    Open(Arc<Upstream>),
-    Sasl(Keyring),
-}
-
-/// What every connection uses.
-pub(crate) struct Shared {
-    pub door: Door,
-    pub tls: Option<Tls>,
-    pub advertise: Option<Address>,
-    /// A permit for each byte of [`limits::GATEWAY_BUFFER_BYTES`].
-    pub buffer: Arc<Semaphore>,
-    pub stopping: CancellationToken,
-}
+use crate::{connection, limits};
 
 pub struct Gateway {
     listener: TcpListener,

@@ -4,15 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures::StreamExt;
 use parking_lot::Mutex;
 use wadi_api::topic::TopicSummary;
 use wadi_api::{Code, Error, Result};
 use wadi_client::{Client, Function};
 
+use crate::accumulator::Gatherer;
 use crate::config::KeyedClient;
 use crate::limits;
-use crate::produce::Gatherer;
 
 pub struct Upstream {
     pub client: Client,
@@ -83,11 +82,4 @@ impl Keyring {
             Err(error) => Err(error),
         }
     }
-}
-
-/// Runs a few of the calls at a time, and gives their results in order.
-pub fn concurrently<F: Future>(calls: impl IntoIterator<Item = F>) -> impl Future<Output = Vec<F::Output>> {
-    // Collected first, because the compiler cannot show that a future holding a closure is `Send`.
-    let calls: Vec<F> = calls.into_iter().collect();
-    futures::stream::iter(calls).buffered(limits::PARALLEL_CALLS).collect()
 }

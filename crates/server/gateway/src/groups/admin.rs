@@ -13,11 +13,13 @@ use kafka_protocol::messages::{
 use wadi_api::Code;
 use wadi_api::group::{GroupSummary, MemberDescription, Protocol};
 use wadi_client::Client;
+use wadi_util::concurrently;
 
+use super::consumer;
 use super::state::{Group, Member};
-use super::{Outcome, check_name, code, consumer, store};
-use crate::errors::of_group;
-use crate::upstream::concurrently;
+use super::store::{self, check_name};
+use crate::errors::{Outcome, code, of_group};
+use crate::limits::PARALLEL_CALLS;
 use crate::wire::text;
 
 /// Stands for the assignor in a group that the deployment assigns.
@@ -25,7 +27,10 @@ const POLL_PROTOCOL: &str = "wadi";
 
 pub async fn list(client: &Client, request: ListGroupsRequest) -> ListGroupsResponse {
     let listed = match client.list_groups().await {
-        Ok(groups) => concurrently(groups.iter().map(|group| summarize(client, group))).await.into_iter().collect(),
+        Ok(groups) => concurrently(PARALLEL_CALLS, groups.iter().map(|group| summarize(client, group)))
+            .await
+            .into_iter()
+            .collect(),
         // As in Kafka, a client does not see what it may not describe.
         Err(error) if error.code == Code::Forbidden => Ok(Vec::new()),
         Err(error) => Err(of_group(&error)),
@@ -54,7 +59,7 @@ async fn summarize(client: &Client, summary: &GroupSummary) -> Outcome<ListedGro
 
 pub async fn describe(client: &Client, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let names: BTreeSet<_> = request.groups.into_iter().collect();
-    let described = concurrently(names.iter().map(|name| describe_one(client, name))).await;
+    let described = concurrently(PARALLEL_CALLS, names.iter().map(|name| describe_one(client, name))).await;
     let groups = names.into_iter().zip(described).map(|(name, described)| {
         let code = code(&described);
         described.unwrap_or_default().with_group_id(name).with_error_code(code)
@@ -104,7 +109,7 @@ fn describe_classic(group: &Group) -> DescribedGroup {
 }
 
 pub async fn delete(client: &Client, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
-    let deleted = concurrently(request.groups_names.iter().map(|name| delete_one(client, name))).await;
+    let deleted = concurrently(PARALLEL_CALLS, request.groups_names.iter().map(|name| delete_one(client, name))).await;
     let results = (request.groups_names.into_iter().zip(deleted))
         .map(|(name, deleted)| DeletableGroupResult::default().with_group_id(name).with_error_code(code(&deleted)));
     DeleteGroupsResponse::default().with_results(results.collect())

@@ -16,11 +16,12 @@ use tokio::time::{Instant, sleep};
 use wadi_api::group::ClassicVersion;
 use wadi_api::limits::{LEASE_MS, NAME_BYTES};
 use wadi_client::Client;
+use wadi_util::Backoff;
 
 use super::state::{Blob, Claim, Group, Member, Phase};
-use super::{Outcome, check_name, code, store};
-use crate::errors::of_group;
-use crate::session::Session;
+use super::store::{self, check_name};
+use crate::context::Session;
+use crate::errors::{Outcome, code, of_group};
 use crate::wire::{Request, text};
 
 /// From this version on, a member is given its id first, so that a lost reply leaves no ghost in the group.
@@ -30,9 +31,9 @@ const OFFERED_IDS_MAX: usize = 16;
 const CLIENT_ID_BYTES: usize = 100;
 const PROTOCOLS: RangeInclusive<usize> = 1..=16;
 /// A member that is waiting for the others looks this often, less often as it goes on.
-const LOOK_MS: RangeInclusive<u64> = 25..=500;
+const POLL_BACKOFF: Backoff = Backoff::new(25, 500);
 /// Added for each member, since all of them read a document that grows with their number.
-const LOOK_MS_PER_MEMBER: u64 = 15;
+const POLL_PAUSE_PER_MEMBER: Duration = Duration::from_millis(15);
 
 /// What one connection remembers. Losing it costs a round trip.
 #[derive(Default)]
@@ -49,7 +50,7 @@ struct Calm {
     until_ms: i64,
 }
 
-pub async fn join(session: &Session, header: &Request, request: JoinGroupRequest) -> JoinGroupResponse {
+pub async fn join(session: &Session, cache: &Memory, header: &Request, request: JoinGroupRequest) -> JoinGroupResponse {
     let client = &session.upstream.client;
     let client_id = &header.client_id[..header.client_id.floor_char_boundary(CLIENT_ID_BYTES)];
     let id = match request.member_id.as_str() {
@@ -69,7 +70,7 @@ pub async fn join(session: &Session, header: &Request, request: JoinGroupRequest
         assignment: None,
     };
     let response = JoinGroupResponse::default().with_member_id(text(&member.id));
-    let group = match enter(session, &request, &member, header.version).await {
+    let group = match enter(client, cache, &request, &member, header.version).await {
         Ok(group) => group,
         Err(error @ Kafka::MemberIdRequired) => return response.with_error_code(error.code()),
         Err(error) => return response.with_error_code(error.code()).with_member_id(request.member_id),
@@ -89,8 +90,14 @@ pub async fn join(session: &Session, header: &Request, request: JoinGroupRequest
 }
 
 /// Gives the group once a generation has begun with the member in it.
-async fn enter(session: &Session, request: &JoinGroupRequest, member: &Member, version: i16) -> Outcome<Group> {
-    let (client, name) = (&session.upstream.client, request.group_id.as_str());
+async fn enter(
+    client: &Client,
+    cache: &Memory,
+    request: &JoinGroupRequest,
+    member: &Member,
+    version: i16,
+) -> Outcome<Group> {
+    let name = request.group_id.as_str();
     check_name(name)?;
     if !LEASE_MS.contains(&(member.session_ms as u64)) {
         return Err(Kafka::InvalidSessionTimeout);
@@ -99,7 +106,7 @@ async fn enter(session: &Session, request: &JoinGroupRequest, member: &Member, v
         return Err(Kafka::InconsistentGroupProtocol);
     }
     let is_new = {
-        let mut offered = session.groups.offered_ids.lock();
+        let mut offered = cache.offered_ids.lock();
         if request.member_id.is_empty() && member.instance.is_none() && version >= FIRST_TO_ASK_FOR_ID {
             offered.truncate(OFFERED_IDS_MAX - 1);
             offered.push_front(member.id.clone());
@@ -152,7 +159,7 @@ async fn wait<T>(
     claim: Claim<'_>,
     mut look: impl FnMut(&mut Group) -> Outcome<Option<T>>,
 ) -> Outcome<(T, Group)> {
-    let (mut pause_ms, mut beat_at) = (*LOOK_MS.start(), Instant::now());
+    let (mut backoff, mut beat_at) = (POLL_BACKOFF, Instant::now());
     loop {
         let step = |group: &mut Group, _| Ok((group.members[group.find(claim)?].session_ms as u64, look(group)?));
         let ((session_ms, found), current) = store::update(client, name, step).await?;
@@ -164,9 +171,9 @@ async fn wait<T>(
         if let Some(found) = found {
             return Ok((found, current.group));
         }
-        let crowd_ms = LOOK_MS_PER_MEMBER * current.group.members.len() as u64;
-        sleep(Duration::from_millis((pause_ms + crowd_ms).min(session_ms / 4))).await;
-        pause_ms = (pause_ms * 3 / 2).min(*LOOK_MS.end());
+        // No jitter: reads do not collide, and a shorter pause would only cost more of them.
+        let pause = backoff.next(0) + POLL_PAUSE_PER_MEMBER * current.group.members.len() as u32;
+        sleep(pause.min(Duration::from_millis(session_ms / 4))).await;
     }
 }
 
@@ -178,22 +185,22 @@ async fn beat(client: &Client, name: &str, member: &str) -> Outcome<ClassicVersi
     client.classic_heartbeat(name, member).await.map_err(|error| of_group(&error))
 }
 
-pub async fn heartbeat(session: &Session, request: HeartbeatRequest) -> HeartbeatResponse {
-    HeartbeatResponse::default().with_error_code(code(&stay(session, &request).await))
+pub async fn heartbeat(client: &Client, cache: &Memory, request: HeartbeatRequest) -> HeartbeatResponse {
+    HeartbeatResponse::default().with_error_code(code(&stay(client, cache, &request).await))
 }
 
-async fn stay(session: &Session, request: &HeartbeatRequest) -> Outcome<()> {
-    let (client, name) = (&session.upstream.client, request.group_id.as_str());
+async fn stay(client: &Client, cache: &Memory, request: &HeartbeatRequest) -> Outcome<()> {
+    let name = request.group_id.as_str();
     let claim = Claim { id: &request.member_id, instance: request.group_instance_id.as_deref() };
     let ClassicVersion { version, now_ms } = beat(client, name, claim.id).await?;
     let heartbeat = (name.to_owned(), claim.id.to_owned(), request.generation_id);
     let holds = |calm: &Calm| calm.heartbeat == heartbeat && calm.version == version && now_ms < calm.until_ms;
-    if session.groups.calm.lock().as_ref().is_some_and(holds) {
+    if cache.calm.lock().as_ref().is_some_and(holds) {
         return Ok(());
     }
     let ((), current) = store::update(client, name, |group, _| group.heartbeat(claim, request.generation_id)).await?;
     let calm = Calm { heartbeat, version: current.version, until_ms: current.quiet_until_ms };
-    *session.groups.calm.lock() = (current.group.phase == Phase::Stable).then_some(calm);
+    *cache.calm.lock() = (current.group.phase == Phase::Stable).then_some(calm);
     Ok(())
 }
 

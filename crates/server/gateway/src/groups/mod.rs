@@ -14,13 +14,3 @@ mod store;
 pub use admin::{delete, describe, list};
 pub use membership::{Memory, heartbeat, join, leave, sync};
 pub use offsets::{commit_offsets, fetch_offsets};
-
-type Outcome<T> = Result<T, kafka_protocol::ResponseError>;
-
-fn code<T>(outcome: &Outcome<T>) -> i16 {
-    outcome.as_ref().err().map_or(0, |error| error.code())
-}
-
-fn check_name(group: &str) -> Outcome<()> {
-    wadi_api::topic::check_name("group", group).map_err(|_| kafka_protocol::ResponseError::InvalidGroupId)
-}

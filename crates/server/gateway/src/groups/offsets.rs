@@ -13,8 +13,8 @@ use wadi_api::{Code, Written};
 use wadi_client::Client;
 
 use super::state::Claim;
-use super::{Outcome, check_name, code, store};
-use crate::errors::of_group;
+use super::store::{self, check_name};
+use crate::errors::{Outcome, code, of_group};
 use crate::wire::{text, topic_name};
 
 const FIRST_WITH_GROUP_ERROR: i16 = 2;

@@ -9,7 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use wadi_api::json::{from_base64, to_base64};
 use wadi_api::limits::GROUP_MEMBERS;
 
-use super::{Outcome, consumer};
+use super::consumer;
+use crate::errors::Outcome;
 
 /// Lets members that start together land in one generation.
 const FIRST_JOIN_DELAY_MS: i64 = 500;

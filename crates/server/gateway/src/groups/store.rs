@@ -8,15 +8,16 @@ use tokio::time::{Instant, sleep};
 use wadi_api::group::{Classic, ClassicMember};
 use wadi_api::{Code, Error};
 use wadi_client::Client;
+use wadi_util::Backoff;
 
+use super::consumer;
 use super::state::{Group, Member};
-use super::{Outcome, check_name, consumer};
-use crate::errors::of_group;
+use crate::errors::{Outcome, of_group};
 
 const FORMAT: u32 = 1;
 /// How long a change competes with others before its client is told to try again.
 const CONTENTION: Duration = Duration::from_secs(15);
-const PAUSE_MS_MAX: u64 = 4_000;
+const BACKOFF: Backoff = Backoff::doubling(10, 4_000);
 
 #[derive(Serialize, Deserialize)]
 struct Document<G> {
@@ -33,6 +34,10 @@ pub struct Current {
     /// The version and the value that the deployment has.
     pub version: u64,
     stored: Group,
+}
+
+pub fn check_name(group: &str) -> Outcome<()> {
+    wadi_api::topic::check_name("group", group).map_err(|_| Kafka::InvalidGroupId)
 }
 
 pub async fn read(client: &Client, name: &str) -> Outcome<Current> {
@@ -56,7 +61,7 @@ pub async fn update<T>(
     mut change: impl FnMut(&mut Group, i64) -> Outcome<T>,
 ) -> Outcome<(T, Current)> {
     let deadline = Instant::now() + CONTENTION;
-    let mut pause_ms = 5;
+    let mut backoff = BACKOFF;
     loop {
         let started = Instant::now();
         let mut current = read(client, name).await?;
@@ -75,8 +80,8 @@ pub async fn update<T>(
             },
         }
         // Only one attempt in a round trip can win, so the losers spread out by round trips.
-        pause_ms = PAUSE_MS_MAX.min(2 * pause_ms.max(started.elapsed().as_millis() as u64));
-        sleep(Duration::from_millis(client.random() % pause_ms)).await;
+        backoff.raise_to(started.elapsed().as_millis() as u64);
+        sleep(backoff.next(client.random())).await;
     }
 }
 

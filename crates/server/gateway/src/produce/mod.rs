@@ -1,7 +1,5 @@
 //! `Produce`: check each batch's framing, queue it, and answer once it is in the log.
 
-mod deliver;
-mod gather;
 mod legacy;
 
 use std::collections::HashMap;
@@ -23,31 +21,15 @@ use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Written};
 use wadi_client::Client;
 
-pub use gather::Gatherer;
-
+use crate::accumulator::{Doubt, Job, Lane, Sender, is_early};
+use crate::context::Session;
 use crate::errors::{self, Failure};
-use crate::session::{Answer, Session};
-use crate::wire::{Request, topic_name};
-use deliver::{Doubt, Job};
+use crate::wire::{Answer, Request, topic_name};
 
 /// The bounds on a request's own timeout, within which the gateway repeats a write that is safe to repeat.
 const PATIENCE_MS: (i32, i32) = (1_000, 60_000);
 const MAGIC_AT: usize = 16;
 const STALLED_MAX: usize = 10_000;
-
-/// The batches that must reach a partition in order.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Lane {
-    sender: Sender,
-    topic: Arc<str>,
-    partition: u32,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Sender {
-    Idempotent { id: u64, epoch: u32 },
-    Connection(std::net::SocketAddr),
-}
 
 struct Queued {
     lane: Lane,
@@ -70,7 +52,7 @@ impl Stalled {
                     stalled.entry(lane).or_insert(sequence);
                 }
             }
-            Err(error) if deliver::is_early(error) && stalled.get(&lane).is_some_and(|first| *first != sequence) => {
+            Err(error) if is_early(error) && stalled.get(&lane).is_some_and(|first| *first != sequence) => {
                 *error = Error::unavailable("an earlier batch is not written yet").not_written();
             }
             _ => drop(stalled.remove(&lane)),
@@ -93,7 +75,7 @@ pub fn init_producer_id(client: &Client, request: InitProducerIdRequest) -> Init
 }
 
 /// The batches are queued by the time that this returns, which keeps them in the order of their requests.
-pub fn produce(session: &Session, request: Request) -> Result<Answer<'_>> {
+pub fn produce<'a>(session: &Session, stalled: &'a Stalled, request: Request) -> Result<Answer<'a>> {
     let envelope = request.envelope();
     let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = legacy::decode(&request)?;
     let refusal = match acks {
@@ -116,7 +98,7 @@ pub fn produce(session: &Session, request: Request) -> Result<Answer<'_>> {
         for (name, partitions) in topics {
             let mut topic = TopicProduceResponse::default().with_name(topic_name(&name));
             for (index, queued) in partitions {
-                let outcome = settle(session, queued, deadline).await;
+                let outcome = settle(stalled, queued, deadline).await;
                 if let (0, Err(failure)) = (acks, &outcome) {
                     // Kafka's only way to tell a producer that wants no answers.
                     bail!("a write with acks=0 failed: {}", failure.detail);
@@ -169,7 +151,7 @@ fn only_batch(records: Bytes) -> Result<Batch, Failure> {
     }
 }
 
-async fn settle(session: &Session, queued: Result<Queued, Failure>, deadline: Instant) -> Result<u64, Failure> {
+async fn settle(stalled: &Stalled, queued: Result<Queued, Failure>, deadline: Instant) -> Result<u64, Failure> {
     let Queued { lane, sequence, base_offset } = queued?;
     let mut outcome = match timeout_at(deadline, base_offset).await {
         Ok(Ok(outcome)) => outcome,
@@ -177,7 +159,7 @@ async fn settle(session: &Session, queued: Result<Queued, Failure>, deadline: In
         Err(_) => Err(Error::unavailable("the write did not finish within the request's timeout").maybe_written()),
     };
     if let Some(sequence) = sequence {
-        session.stalled.judge(lane, sequence, &mut outcome);
+        stalled.judge(lane, sequence, &mut outcome);
     }
     outcome.map_err(|error| errors::of_produce(&error))
 }

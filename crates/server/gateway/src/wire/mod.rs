@@ -2,12 +2,15 @@
 
 pub mod apis;
 pub mod frame;
+mod response;
 mod shape;
 
 use anyhow::{Context, Result, bail};
 use bytes::{Buf, Bytes};
-use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader, TopicName};
+use kafka_protocol::messages::{ApiKey, RequestHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+
+pub use response::{Answer, Envelope};
 
 /// A request of a supported API and version, whose lengths and counts are known to fit its frame.
 pub struct Request {
@@ -56,34 +59,6 @@ impl Request {
 
     pub fn reply(&self, response: impl Encodable) -> Result<Vec<u8>> {
         self.envelope().reply(response)
-    }
-}
-
-/// All that a response needs of its request.
-#[derive(Clone, Copy)]
-pub struct Envelope {
-    key: ApiKey,
-    pub version: i16,
-    correlation_id: i32,
-}
-
-impl Envelope {
-    pub fn reply(self, response: impl Encodable) -> Result<Vec<u8>> {
-        self.reply_with(|out| {
-            out.reserve(response.compute_size(self.version)?);
-            response.encode(out, self.version)
-        })
-    }
-
-    /// A whole frame, its length included.
-    pub fn reply_with(self, write_body: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<Vec<u8>> {
-        let mut out = vec![0; 4];
-        let header = ResponseHeader::default().with_correlation_id(self.correlation_id);
-        header.encode(&mut out, self.key.response_header_version(self.version))?;
-        write_body(&mut out).with_context(|| format!("cannot encode a {:?} response", self.key))?;
-        let length = i32::try_from(out.len() - 4)?;
-        out[..4].copy_from_slice(&length.to_be_bytes());
-        Ok(out)
     }
 }
 

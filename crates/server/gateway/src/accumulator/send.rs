@@ -7,9 +7,10 @@ use tokio::time::{Instant, sleep};
 use wadi_api::produce::{Append, Payload, ProduceReply, ProducerId, RoutedBatch};
 use wadi_api::{Code, Error, Result, Written};
 use wadi_client::Client;
+use wadi_util::concurrently;
 
 use crate::errors::is_passing;
-use crate::upstream::concurrently;
+use crate::limits::PARALLEL_CALLS;
 
 pub struct Job {
     pub producer: Option<ProducerId>,
@@ -63,7 +64,7 @@ pub async fn deliver(client: Client, jobs: Vec<Job>) {
     for job in send(&client, jobs).await {
         by_partition.entry((job.producer, job.routed.topic.clone(), job.routed.partition)).or_default().push(job);
     }
-    concurrently(by_partition.into_values().map(|jobs| send_singly(&client, jobs))).await;
+    concurrently(PARALLEL_CALLS, by_partition.into_values().map(|jobs| send_singly(&client, jobs))).await;
 }
 
 async fn send_singly(client: &Client, jobs: Vec<Job>) {

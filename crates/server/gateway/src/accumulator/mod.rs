@@ -2,8 +2,11 @@
 //!
 //! Concurrent requests reach the deployment in any order, so a lane is in one request at a time.
 
+mod send;
+
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -15,8 +18,8 @@ use wadi_api::limits::{DECOMPRESSED_BYTES, REQUEST_BYTES};
 use wadi_api::produce::BATCHES_REMEMBERED;
 use wadi_client::Client;
 
-use super::Lane;
-use super::deliver::{Job, deliver};
+use send::deliver;
+pub use send::{Doubt, Job, is_early};
 
 /// With this many requests under way, the next waits for one of them, for company, or for [`PATIENCE`].
 const EAGER_REQUESTS: usize = 2;
@@ -29,6 +32,20 @@ const BATCHES_MAX: usize = 1_000;
 const BATCH_HEADER_BYTES: usize = 192;
 /// A guess that saves decompressing. Where it is too low, the request is refused and its batches go one by one.
 const COMPRESSION_RATIO: usize = 8;
+
+/// The batches that must reach a partition in order.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Lane {
+    pub sender: Sender,
+    pub topic: Arc<str>,
+    pub partition: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Sender {
+    Idempotent { id: u64, epoch: u32 },
+    Connection(std::net::SocketAddr),
+}
 
 pub struct Gatherer {
     queue: mpsc::UnboundedSender<Waiting>,
@@ -50,7 +67,7 @@ impl Gatherer {
         Self { queue, hasher: RandomState::new() }
     }
 
-    pub(super) fn push(&self, lane: &Lane, job: Job) {
+    pub fn push(&self, lane: &Lane, job: Job) {
         // Should the task be gone, the job's reply is dropped, which its sender reports.
         let _ = self.queue.send(Waiting { lane: self.hasher.hash_one(lane), since: Instant::now(), job });
     }

@@ -1,63 +1,47 @@
-//! What the gateway knows of a connection, and which code answers each request.
+//! Which handler answers each request.
 
 use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, SaslAuthenticateResponse, SaslHandshakeResponse};
 use tokio_util::sync::CancellationToken;
 
-use crate::server::Shared;
-use crate::upstream::Upstream;
-use crate::wire::{Request, apis};
-use crate::{Address, fetch, groups, list_offsets, metadata, produce, topics};
+use crate::context::Session;
+use crate::wire::{Answer, Request, apis};
+use crate::{fetch, groups, list_offsets, metadata, produce, topics};
 
-/// Gives the response, if one is due. An error closes the connection.
-pub type Answer<'a> = BoxFuture<'a, Result<Option<Vec<u8>>>>;
-
-pub struct Session {
-    pub upstream: Arc<Upstream>,
-    pub peer: SocketAddr,
-    /// The one broker that this client is told of.
-    pub broker: Address,
+/// Serves one connection, and keeps what its handlers remember between requests.
+pub struct Dispatcher {
+    session: Session,
     /// Cancelled once no more requests will be read.
     pub closing: CancellationToken,
-    pub stalled: produce::Stalled,
-    pub groups: groups::Memory,
+    stalled: produce::Stalled,
+    groups: groups::Memory,
 }
 
-impl Session {
-    pub fn new(shared: &Shared, upstream: Arc<Upstream>, peer: SocketAddr, reached_at: Address) -> Self {
-        Self {
-            upstream,
-            peer,
-            broker: shared.advertise.clone().unwrap_or(reached_at),
-            closing: shared.stopping.child_token(),
-            stalled: Default::default(),
-            groups: Default::default(),
-        }
+impl Dispatcher {
+    pub fn new(session: Session, closing: CancellationToken) -> Self {
+        Self { session, closing, stalled: Default::default(), groups: Default::default() }
     }
 
     /// Writes start at once, so that a pipeline of them shares a request. Anything else waits for its turn.
     pub fn answer(&self, request: Request) -> Result<Answer<'_>> {
         if request.key == ApiKey::Produce {
-            return produce::produce(self, request);
+            return produce::produce(&self.session, &self.stalled, request);
         }
         Ok(async move { self.respond(&request).await.map(Some) }.boxed())
     }
 
     async fn respond(&self, request: &Request) -> Result<Vec<u8>> {
-        let (upstream, version) = (&*self.upstream, request.version);
-        let client = &upstream.client;
+        let (session, version) = (&self.session, request.version);
+        let (upstream, client) = (&*session.upstream, &session.upstream.client);
         let out_of_turn = ResponseError::IllegalSaslState.code();
         match request.key {
-            ApiKey::ApiVersions => apis::advertise(request),
-            ApiKey::Metadata => request.reply(metadata::metadata(self, request.body()?, version).await?),
-            ApiKey::FindCoordinator => request.reply(metadata::find_coordinator(self, request.body()?)),
+            ApiKey::ApiVersions => apis::advertise(request.envelope()),
+            ApiKey::Metadata => request.reply(metadata::metadata(session, request.body()?, version).await?),
+            ApiKey::FindCoordinator => request.reply(metadata::find_coordinator(session, request.body()?)),
             ApiKey::InitProducerId => request.reply(produce::init_producer_id(client, request.body()?)),
             ApiKey::Fetch => request.reply(self.while_open(fetch::fetch(client, request.body()?)).await?),
             ApiKey::ListOffsets => request.reply(list_offsets::list_offsets(client, request.body()?).await),
@@ -68,9 +52,11 @@ impl Session {
             ApiKey::DescribeConfigs => request.reply(topics::describe_configs(upstream, request.body()?).await),
             ApiKey::AlterConfigs => request.reply(topics::replace_configs(upstream, request.body()?).await),
             ApiKey::IncrementalAlterConfigs => request.reply(topics::alter_configs(upstream, request.body()?).await),
-            ApiKey::JoinGroup => request.reply(self.while_open(groups::join(self, request, request.body()?)).await?),
+            ApiKey::JoinGroup => {
+                request.reply(self.while_open(groups::join(session, &self.groups, request, request.body()?)).await?)
+            }
             ApiKey::SyncGroup => request.reply(self.while_open(groups::sync(client, request.body()?)).await?),
-            ApiKey::Heartbeat => request.reply(groups::heartbeat(self, request.body()?).await),
+            ApiKey::Heartbeat => request.reply(groups::heartbeat(client, &self.groups, request.body()?).await),
             ApiKey::LeaveGroup => request.reply(groups::leave(client, request.body()?, version).await),
             ApiKey::OffsetCommit => request.reply(groups::commit_offsets(client, request.body()?).await),
             ApiKey::OffsetFetch => request.reply(groups::fetch_offsets(client, request.body()?, version).await),
