@@ -11,13 +11,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::config::Address;
-use crate::context::{Door, Session, Shared};
+use crate::context::{Authentication, ConnectionContext, GatewayContext};
 use crate::dispatch::Dispatcher;
-use crate::wire::{Answer, Request, frame};
+use crate::wire::{Request, ResponseFuture, frame};
 use crate::{limits, sasl};
 
-pub async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr) {
-    match open(shared, socket, peer).await {
+pub async fn serve(gateway: Arc<GatewayContext>, socket: TcpStream, peer: SocketAddr) {
+    match open(gateway, socket, peer).await {
         Ok(()) => {}
         Err(error) if error.is::<std::io::Error>() && !is_protocol_fault(&error) => {
             tracing::debug!(%peer, %error, "the connection ended");
@@ -31,49 +31,52 @@ fn is_protocol_fault(error: &anyhow::Error) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::InvalidData)
 }
 
-async fn open(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr) -> Result<()> {
+async fn open(gateway: Arc<GatewayContext>, socket: TcpStream, peer: SocketAddr) -> Result<()> {
     socket.set_nodelay(true)?;
     let local = socket.local_addr()?;
     let mut reached_at = Address { host: local.ip().to_canonical().to_string(), port: local.port() };
-    let greeted_by = Instant::now() + limits::GREETING;
-    let Some(tls) = &shared.tls else { return converse(shared, socket, peer, reached_at, greeted_by).await };
-    let accepted = timeout_at(greeted_by, tls.0.accept(socket)).await.context("the TLS handshake took too long")?;
+    let deadline = Instant::now() + limits::HANDSHAKE;
+    let Some(tls) = &gateway.tls else {
+        return serve_stream(gateway, socket, peer, reached_at, deadline).await;
+    };
+    let accepted = timeout_at(deadline, tls.0.accept(socket)).await.context("the TLS handshake took too long")?;
     let stream = accepted.context("the TLS handshake failed")?;
     // The certificate is for this name, which the client checks again on its next connection.
     if let Some(name) = stream.get_ref().1.server_name() {
         reached_at.host = name.into();
     }
-    converse(shared, stream, peer, reached_at, greeted_by).await
+    serve_stream(gateway, stream, peer, reached_at, deadline).await
 }
 
-async fn converse(
-    shared: Arc<Shared>,
+async fn serve_stream(
+    gateway: Arc<GatewayContext>,
     stream: impl AsyncRead + AsyncWrite + Unpin,
     peer: SocketAddr,
     reached_at: Address,
-    greeted_by: Instant,
+    deadline: Instant,
 ) -> Result<()> {
     let mut stream = BufReader::new(stream);
-    let upstream = match &shared.door {
-        Door::Open(upstream) => upstream.clone(),
-        Door::Sasl(keyring) => {
-            timeout_at(greeted_by, sasl::authenticate(&mut stream, keyring)).await.context("SASL took too long")??
+    let upstream = match &gateway.auth {
+        Authentication::None(upstream) => upstream.clone(),
+        Authentication::Sasl(keyring) => {
+            timeout_at(deadline, sasl::authenticate(&mut stream, keyring)).await.context("SASL took too long")??
         }
     };
-    let broker = shared.advertise.clone().unwrap_or(reached_at);
-    let dispatcher = Dispatcher::new(Session { upstream, peer, broker }, shared.stopping.child_token());
+    let broker = gateway.advertise.clone().unwrap_or(reached_at);
+    let dispatcher = Dispatcher::new(ConnectionContext { upstream, peer, broker }, gateway.stopping.child_token());
     let (mut input, mut output) = tokio::io::split(stream);
     // The connection's buffer bounds this queue.
-    let (queue, mut answers) = mpsc::unbounded_channel();
+    let (queue, mut responses) = mpsc::unbounded_channel();
     let reading = async {
-        let read = dispatcher.closing.run_until_cancelled(read_requests(&shared, &dispatcher, &mut input, queue)).await;
+        let read =
+            dispatcher.closing.run_until_cancelled(read_requests(&gateway, &dispatcher, &mut input, queue)).await;
         dispatcher.closing.cancel();
         read.unwrap_or(Ok(()))
     };
     let writing = async {
         let _stop_reading = dispatcher.closing.drop_guard_ref();
-        while let Some((answer, _share)) = answers.recv().await {
-            if let Some(response) = answer.await? {
+        while let Some((pending, _permit)) = responses.recv().await {
+            if let Some(response) = pending.await? {
                 frame::write(&mut output, &response).await?;
             }
         }
@@ -84,21 +87,22 @@ async fn converse(
 }
 
 async fn read_requests<'a>(
-    shared: &Shared,
+    gateway: &GatewayContext,
     dispatcher: &'a Dispatcher,
     input: &mut (impl AsyncRead + Unpin),
-    queue: mpsc::UnboundedSender<(Answer<'a>, OwnedSemaphorePermit)>,
+    queue: mpsc::UnboundedSender<(ResponseFuture<'a>, OwnedSemaphorePermit)>,
 ) -> Result<()> {
     let buffer = Arc::new(Semaphore::new(limits::CONNECTION_BUFFER_BYTES));
     while let Ok(length) = timeout(limits::IDLE, frame::read_length(input, limits::FRAME_BYTES)).await {
         let length = length?;
-        let mut own_share = take(&buffer, length.max(limits::LEAST_REQUEST_BYTES)).await?;
-        let _share = if length > limits::SMALL_FRAME_BYTES { Some(take(&shared.buffer, length).await?) } else { None };
+        let mut own_permit = take(&buffer, length.max(limits::LEAST_REQUEST_BYTES)).await?;
+        let _permit =
+            if length > limits::SMALL_FRAME_BYTES { Some(take(&gateway.buffer, length).await?) } else { None };
         let bytes = frame::read_body(input, length).await?;
-        let request = Request::parse(Bytes::from_owner(Buffered { bytes, _share }))?;
+        let request = Request::parse(Bytes::from_owner(Buffered { bytes, _permit }))?;
         let decoded_bytes = length + request.elements * limits::ELEMENT_BYTES;
-        own_share.merge(take(&buffer, decoded_bytes.saturating_sub(own_share.num_permits())).await?);
-        if queue.send((dispatcher.answer(request)?, own_share)).is_err() {
+        own_permit.merge(take(&buffer, decoded_bytes.saturating_sub(own_permit.num_permits())).await?);
+        if queue.send((dispatcher.dispatch(request)?, own_permit)).is_err() {
             break;
         }
     }
@@ -112,7 +116,7 @@ async fn take(buffer: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePer
 /// A request that counts against the gateway's buffer for as long as any slice of it lives.
 struct Buffered {
     bytes: Vec<u8>,
-    _share: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl AsRef<[u8]> for Buffered {

@@ -10,13 +10,13 @@ use crate::config::Address;
 use crate::tls::Tls;
 use crate::upstream::{Keyring, Upstream};
 
-pub enum Door {
-    Open(Arc<Upstream>),
+pub enum Authentication {
+    None(Arc<Upstream>),
     Sasl(Keyring),
 }
 
-pub struct Shared {
-    pub door: Door,
+pub struct GatewayContext {
+    pub auth: Authentication,
     pub tls: Option<Tls>,
     pub advertise: Option<Address>,
     /// A permit for each byte of [`GATEWAY_BUFFER_BYTES`](crate::limits::GATEWAY_BUFFER_BYTES).
@@ -24,7 +24,7 @@ pub struct Shared {
     pub stopping: CancellationToken,
 }
 
-pub struct Session {
+pub struct ConnectionContext {
     pub upstream: Arc<Upstream>,
     pub peer: SocketAddr,
     /// The one broker that this client is told of.

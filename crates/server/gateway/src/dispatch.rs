@@ -8,40 +8,40 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, SaslAuthenticateResponse, SaslHandshakeResponse};
 use tokio_util::sync::CancellationToken;
 
-use crate::context::Session;
-use crate::wire::{Answer, Request, apis};
+use crate::context::ConnectionContext;
+use crate::wire::{Request, ResponseFuture, apis};
 use crate::{fetch, groups, list_offsets, metadata, produce, topics};
 
 /// Serves one connection, and keeps what its handlers remember between requests.
 pub struct Dispatcher {
-    session: Session,
+    context: ConnectionContext,
     /// Cancelled once no more requests will be read.
     pub closing: CancellationToken,
-    stalled: produce::Stalled,
-    groups: groups::Memory,
+    retries: produce::AwaitedRetries,
+    groups: groups::ConnectionCache,
 }
 
 impl Dispatcher {
-    pub fn new(session: Session, closing: CancellationToken) -> Self {
-        Self { session, closing, stalled: Default::default(), groups: Default::default() }
+    pub fn new(context: ConnectionContext, closing: CancellationToken) -> Self {
+        Self { context, closing, retries: Default::default(), groups: Default::default() }
     }
 
     /// Writes start at once, so that a pipeline of them shares a request. Anything else waits for its turn.
-    pub fn answer(&self, request: Request) -> Result<Answer<'_>> {
+    pub fn dispatch(&self, request: Request) -> Result<ResponseFuture<'_>> {
         if request.key == ApiKey::Produce {
-            return produce::produce(&self.session, &self.stalled, request);
+            return produce::produce(&self.context, &self.retries, request);
         }
         Ok(async move { self.respond(&request).await.map(Some) }.boxed())
     }
 
     async fn respond(&self, request: &Request) -> Result<Vec<u8>> {
-        let (session, version) = (&self.session, request.version);
-        let (upstream, client) = (&*session.upstream, &session.upstream.client);
-        let out_of_turn = ResponseError::IllegalSaslState.code();
+        let (context, version) = (&self.context, request.version);
+        let (upstream, client) = (&*context.upstream, &context.upstream.client);
+        let illegal_state = ResponseError::IllegalSaslState.code();
         match request.key {
-            ApiKey::ApiVersions => apis::advertise(request.envelope()),
-            ApiKey::Metadata => request.reply(metadata::metadata(session, request.body()?, version).await?),
-            ApiKey::FindCoordinator => request.reply(metadata::find_coordinator(session, request.body()?)),
+            ApiKey::ApiVersions => apis::advertise(request.responder()),
+            ApiKey::Metadata => request.reply(metadata::metadata(context, request.body()?, version).await?),
+            ApiKey::FindCoordinator => request.reply(metadata::find_coordinator(context, request.body()?)),
             ApiKey::InitProducerId => request.reply(produce::init_producer_id(client, request.body()?)),
             ApiKey::Fetch => request.reply(self.while_open(fetch::fetch(client, request.body()?)).await?),
             ApiKey::ListOffsets => request.reply(list_offsets::list_offsets(client, request.body()?).await),
@@ -53,7 +53,7 @@ impl Dispatcher {
             ApiKey::AlterConfigs => request.reply(topics::replace_configs(upstream, request.body()?).await),
             ApiKey::IncrementalAlterConfigs => request.reply(topics::alter_configs(upstream, request.body()?).await),
             ApiKey::JoinGroup => {
-                request.reply(self.while_open(groups::join(session, &self.groups, request, request.body()?)).await?)
+                request.reply(self.while_open(groups::join(context, &self.groups, request, request.body()?)).await?)
             }
             ApiKey::SyncGroup => request.reply(self.while_open(groups::sync(client, request.body()?)).await?),
             ApiKey::Heartbeat => request.reply(groups::heartbeat(client, &self.groups, request.body()?).await),
@@ -63,8 +63,10 @@ impl Dispatcher {
             ApiKey::ListGroups => request.reply(groups::list(client, request.body()?).await),
             ApiKey::DescribeGroups => request.reply(groups::describe(client, request.body()?).await),
             ApiKey::DeleteGroups => request.reply(groups::delete(client, request.body()?).await),
-            ApiKey::SaslHandshake => request.reply(SaslHandshakeResponse::default().with_error_code(out_of_turn)),
-            ApiKey::SaslAuthenticate => request.reply(SaslAuthenticateResponse::default().with_error_code(out_of_turn)),
+            ApiKey::SaslHandshake => request.reply(SaslHandshakeResponse::default().with_error_code(illegal_state)),
+            ApiKey::SaslAuthenticate => {
+                request.reply(SaslAuthenticateResponse::default().with_error_code(illegal_state))
+            }
             other => bail!("{other:?} is not supported"),
         }
     }

@@ -38,7 +38,7 @@ pub fn fields<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
 }
 
 /// Whether the deployment, and not the request, is at fault for now.
-pub fn is_passing(error: &Error) -> bool {
+pub fn is_transient(error: &Error) -> bool {
     matches!(error.code, Code::Unavailable | Code::Overloaded) || (error.code == Code::Unrecognized && error.retriable)
 }
 
@@ -47,18 +47,18 @@ fn is_denied(error: &Error) -> bool {
 }
 
 /// Most responses have no room for a message, so the operator reads it here.
-fn noted(error: &Error, kind: Kafka) -> Kafka {
-    if kind == Kafka::UnknownServerError || is_passing(error) || is_denied(error) {
+fn logged(error: &Error, kind: Kafka) -> Kafka {
+    if kind == Kafka::UnknownServerError || is_transient(error) || is_denied(error) {
         tracing::warn!("answering {kind:?}: {}", error.detail.escape_debug());
     }
     kind
 }
 
-fn of_topic(error: &Error, passing: Kafka, invalid: Kafka) -> Kafka {
+fn of_topic(error: &Error, transient: Kafka, invalid: Kafka) -> Kafka {
     let kind = match error.code {
         // The one code that every client reads as "it may have happened".
         _ if error.written == Some(Written::Maybe) => Kafka::RequestTimedOut,
-        _ if is_passing(error) => passing,
+        _ if is_transient(error) => transient,
         _ if is_denied(error) => Kafka::TopicAuthorizationFailed,
         Code::UnknownTopic | Code::UnknownPartition => Kafka::UnknownTopicOrPartition,
         Code::OffsetOutOfRange => Kafka::OffsetOutOfRange,
@@ -71,7 +71,7 @@ fn of_topic(error: &Error, passing: Kafka, invalid: Kafka) -> Kafka {
         Code::Invalid | Code::CorruptBatch | Code::WrongPartition | Code::KeyRefused => invalid,
         _ => Kafka::UnknownServerError,
     };
-    noted(error, kind)
+    logged(error, kind)
 }
 
 pub fn of_produce(error: &Error) -> Failure {
@@ -93,12 +93,12 @@ pub fn of_admin(error: &Error, invalid: Kafka) -> Failure {
 pub fn of_group(error: &Error) -> Kafka {
     let kind = match error.code {
         // Kafka gives this, too, when it cannot tell whether its own write to the group's log went through.
-        _ if is_passing(error) || error.written == Some(Written::Maybe) => Kafka::CoordinatorNotAvailable,
+        _ if is_transient(error) || error.written == Some(Written::Maybe) => Kafka::CoordinatorNotAvailable,
         _ if is_denied(error) => Kafka::GroupAuthorizationFailed,
         Code::UnknownGroup => Kafka::GroupIdNotFound,
         Code::UnknownTopic | Code::UnknownPartition => Kafka::UnknownTopicOrPartition,
         Code::Invalid => Kafka::InvalidRequest,
         _ => Kafka::UnknownServerError,
     };
-    noted(error, kind)
+    logged(error, kind)
 }

@@ -18,13 +18,13 @@ use crate::errors;
 use crate::limits::PARALLEL_CALLS;
 
 /// No one call can watch more than [`FETCH_PARTITIONS`], so a larger fetch looks at them all this often.
-const GLANCE_MS: u64 = 500;
+const POLL_INTERVAL_MS: u64 = 500;
 
 pub type Read = Result<Fetched, ResponseError>;
 
 /// What the partitions of one fetch share.
 #[derive(Clone, Copy)]
-pub struct Budget {
+pub struct FetchLimits {
     pub bytes: usize,
     pub records: usize,
     pub wait_ms: u64,
@@ -44,14 +44,15 @@ pub async fn fetch(client: &Client, request: FetchRequest) -> FetchResponse {
         }
     }
     // A partition may get more than its own limit: cutting it would throw away bytes that were paid for.
-    let budget = Budget {
+    let limits = FetchLimits {
         bytes: partition_bytes.min(request.max_bytes.max(0) as usize).clamp(1, FETCH_BYTES),
         records: usize::MAX,
         wait_ms: if request.min_bytes > 0 { request.max_wait_ms.max(0) as u64 } else { 0 },
     };
-    let mut reads = read(client, wanted, budget).await.into_iter();
+    let mut reads = read(client, wanted, limits).await.into_iter();
     let topics = request.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(&mut reads).map(|(asked, read)| answer(asked.partition, read));
+        let partitions =
+            topic.partitions.iter().zip(&mut reads).map(|(asked, read)| partition_data(asked.partition, read));
         FetchableTopicResponse::default().with_partitions(partitions.collect()).with_topic(topic.topic)
     });
     FetchResponse::default().with_responses(topics.collect())
@@ -66,40 +67,44 @@ pub fn locate(topic: &str, partition: i32, position: Position) -> Result<Partiti
 }
 
 /// Gives a result for each partition, in order.
-pub async fn read(client: &Client, wanted: Vec<Result<PartitionRequest, ResponseError>>, budget: Budget) -> Vec<Read> {
+pub async fn read(
+    client: &Client,
+    wanted: Vec<Result<PartitionRequest, ResponseError>>,
+    limits: FetchLimits,
+) -> Vec<Read> {
     let valid: Vec<_> = wanted.iter().flatten().cloned().collect();
-    let wait_ms = if valid.len() < wanted.len() { 0 } else { budget.wait_ms };
-    let reads = read_runs(client, valid.chunks(FETCH_PARTITIONS).collect(), Budget { wait_ms, ..budget }).await;
+    let wait_ms = if valid.len() < wanted.len() { 0 } else { limits.wait_ms };
+    let reads = read_chunks(client, valid.chunks(FETCH_PARTITIONS).collect(), FetchLimits { wait_ms, ..limits }).await;
     let mut reads = reads.into_iter();
     wanted.into_iter().map(|wanted| wanted.and_then(|_| reads.next().expect("each has a result"))).collect()
 }
 
-async fn read_runs(client: &Client, runs: Vec<&[PartitionRequest]>, budget: Budget) -> Vec<Read> {
-    if let [only] = runs[..] {
-        return read_run(client, only, budget).await;
+async fn read_chunks(client: &Client, chunks: Vec<&[PartitionRequest]>, limits: FetchLimits) -> Vec<Read> {
+    if let [only] = chunks[..] {
+        return read_chunk(client, only, limits).await;
     }
-    let each = Budget { bytes: (budget.bytes / runs.len().max(1)).max(1), wait_ms: 0, ..budget };
-    let reads: Vec<Read> = concurrently(PARALLEL_CALLS, runs.iter().map(|run| read_run(client, run, each)))
+    let each = FetchLimits { bytes: (limits.bytes / chunks.len().max(1)).max(1), wait_ms: 0, ..limits };
+    let reads: Vec<Read> = concurrently(PARALLEL_CALLS, chunks.iter().map(|chunk| read_chunk(client, chunk, each)))
         .await
         .into_iter()
         .flatten()
         .collect();
     if reads.iter().all(|read| read.as_ref().is_ok_and(|fetched| fetched.next_offset == fetched.offset)) {
-        tokio::time::sleep(Duration::from_millis(budget.wait_ms.min(GLANCE_MS))).await;
+        tokio::time::sleep(Duration::from_millis(limits.wait_ms.min(POLL_INTERVAL_MS))).await;
     }
     reads
 }
 
-async fn read_run(client: &Client, run: &[PartitionRequest], budget: Budget) -> Vec<Read> {
-    let call = async |partitions: &[PartitionRequest], Budget { bytes, records, wait_ms }| {
+async fn read_chunk(client: &Client, chunk: &[PartitionRequest], limits: FetchLimits) -> Vec<Read> {
+    let call = async |partitions: &[PartitionRequest], FetchLimits { bytes, records, wait_ms }| {
         let partitions = partitions.to_vec();
         client.fetch(&fetch::FetchRequest { partitions, max_bytes: bytes, max_records: records, wait_ms }).await
     };
-    let topics: Vec<_> = run.chunk_by(|a, b| a.topic == b.topic).collect();
-    let calls = match call(run, budget).await {
+    let topics: Vec<_> = chunk.chunk_by(|a, b| a.topic == b.topic).collect();
+    let calls = match call(chunk, limits).await {
         // One forbidden topic fails the whole call, and must not take the others with it.
         Err(error) if error.code == Code::Forbidden && topics.len() > 1 => {
-            let (mut calls, mut left) = (Vec::new(), Budget { wait_ms: 0, ..budget });
+            let (mut calls, mut left) = (Vec::new(), FetchLimits { wait_ms: 0, ..limits });
             for topic in topics {
                 let replies = call(topic, left).await;
                 let read = replies.iter().flatten().flat_map(|reply| &reply.result).flat_map(|read| &read.batches);
@@ -111,7 +116,7 @@ async fn read_run(client: &Client, run: &[PartitionRequest], budget: Budget) -> 
             }
             calls
         }
-        replies => vec![(run.len(), replies)],
+        replies => vec![(chunk.len(), replies)],
     };
     let mut reads = Vec::new();
     for (count, replies) in calls {
@@ -123,7 +128,7 @@ async fn read_run(client: &Client, run: &[PartitionRequest], budget: Budget) -> 
     reads
 }
 
-fn answer(partition: i32, read: Read) -> PartitionData {
+fn partition_data(partition: i32, read: Read) -> PartitionData {
     let data = PartitionData::default().with_partition_index(partition);
     let fetched = match read {
         Ok(fetched) => fetched,

@@ -8,7 +8,7 @@ const MIB: usize = 1024 * KIB;
 /// Well above the largest batch that Wadi takes, so that one too large gets an error and not a closed connection.
 pub const FRAME_BYTES: usize = 16 * MIB;
 /// Before SASL has succeeded.
-pub const GREETING_FRAME_BYTES: usize = 8 * KIB;
+pub const HANDSHAKE_FRAME_BYTES: usize = 8 * KIB;
 /// Topics, partitions and other array elements in one request. Each takes far more memory decoded than sent.
 pub const REQUEST_ELEMENTS: usize = 32_768;
 /// Requests that are read but not finished. Past these, the gateway stops reading.
@@ -21,7 +21,7 @@ pub const ELEMENT_BYTES: usize = 512;
 /// A request this small does not wait for the gateway's buffer, so that producers cannot hold up heartbeats.
 pub const SMALL_FRAME_BYTES: usize = KIB;
 /// For TLS and SASL together.
-pub const GREETING: Duration = Duration::from_secs(10);
+pub const HANDSHAKE: Duration = Duration::from_secs(10);
 /// To send the rest of a request once it has begun, or to take a response.
 pub const TRANSFER: Duration = Duration::from_secs(60);
 /// Kafka's default. Java's clients hang up a minute sooner.

@@ -9,7 +9,7 @@ use wadi_client::Client;
 use wadi_util::concurrently;
 
 use crate::errors;
-use crate::fetch::{Budget, Read, locate, read};
+use crate::fetch::{FetchLimits, Read, locate, read};
 use crate::limits::PARALLEL_CALLS;
 
 const LATEST: i64 = -1;
@@ -29,7 +29,7 @@ pub async fn list_offsets(client: &Client, request: ListOffsetsRequest) -> ListO
             locate(&topic.name, asked.partition_index, position)
         }));
     }
-    let reads = read(client, wanted.clone(), Budget { bytes: 1, records: 0, wait_ms: 0 }).await;
+    let reads = read(client, wanted.clone(), FetchLimits { bytes: 1, records: 0, wait_ms: 0 }).await;
     let mut found =
         concurrently(PARALLEL_CALLS, wanted.into_iter().zip(reads).map(|(asked, read)| resolve(client, asked, read)))
             .await
@@ -60,7 +60,7 @@ async fn resolve(
     if located.offset >= located.end_offset {
         return Ok((NONE, NONE));
     }
-    let fetched = read(client, vec![Ok(asked)], Budget { bytes: 1, records: 1, wait_ms: 0 }).await.remove(0)?;
+    let fetched = read(client, vec![Ok(asked)], FetchLimits { bytes: 1, records: 1, wait_ms: 0 }).await.remove(0)?;
     let records = fetched.records().map_err(|error| errors::of_read(&error))?;
     Ok(records.first().map_or((NONE, NONE), |record| (record.offset as i64, record.timestamp)))
 }

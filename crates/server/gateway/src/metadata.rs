@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 use wadi_api::Code;
 use wadi_util::concurrently;
 
-use crate::context::Session;
+use crate::context::ConnectionContext;
 use crate::errors::{self, Failure};
 use crate::limits::PARALLEL_CALLS;
 use crate::produce;
@@ -25,17 +25,17 @@ const GROUP_COORDINATOR: i8 = 0;
 const TRANSACTION_COORDINATOR: i8 = 1;
 
 /// Fails if the topics cannot be listed: the response has no field to say so, and an empty list would be believed.
-pub async fn metadata(session: &Session, request: MetadataRequest, version: i16) -> Result<MetadataResponse> {
-    let broker = BrokerId(session.broker.broker_id());
+pub async fn metadata(context: &ConnectionContext, request: MetadataRequest, version: i16) -> Result<MetadataResponse> {
+    let broker = BrokerId(context.broker.broker_id());
     let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
         Some(topics) => {
             let names: BTreeSet<_> = topics.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
             let may_create = request.allow_auto_topic_creation;
             let counts =
-                concurrently(PARALLEL_CALLS, names.iter().map(|name| partition_count(session, name, may_create))).await;
+                concurrently(PARALLEL_CALLS, names.iter().map(|name| partition_count(context, name, may_create))).await;
             names.iter().zip(counts).map(|(name, count)| describe(name, count, broker)).collect()
         }
-        None => match session.upstream.client.list_topics().await {
+        None => match context.upstream.client.list_topics().await {
             // As in Kafka, a client does not see what it may not describe.
             Err(error) if error.code == Code::Forbidden => Vec::new(),
             listed => {
@@ -46,8 +46,8 @@ pub async fn metadata(session: &Session, request: MetadataRequest, version: i16)
     };
     let own = MetadataResponseBroker::default()
         .with_node_id(broker)
-        .with_host(text(&session.broker.host))
-        .with_port(session.broker.port.into());
+        .with_host(text(&context.broker.host))
+        .with_port(context.broker.port.into());
     Ok(MetadataResponse::default()
         .with_brokers(vec![own])
         .with_cluster_id(Some(CLUSTER_ID.into()))
@@ -55,8 +55,8 @@ pub async fn metadata(session: &Session, request: MetadataRequest, version: i16)
         .with_topics(topics))
 }
 
-async fn partition_count(session: &Session, name: &str, may_create: bool) -> wadi_api::Result<u32> {
-    let upstream = &session.upstream;
+async fn partition_count(context: &ConnectionContext, name: &str, may_create: bool) -> wadi_api::Result<u32> {
+    let upstream = &context.upstream;
     let topic = if may_create { upstream.topic_to_write(name).await } else { upstream.topic(name).await };
     topic.map(|topic| topic.config.partitions)
 }
@@ -78,7 +78,7 @@ fn describe(name: &str, partitions: wadi_api::Result<u32>, broker: BrokerId) -> 
     }
 }
 
-pub fn find_coordinator(session: &Session, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+pub fn find_coordinator(context: &ConnectionContext, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let found = match request.key_type {
         GROUP_COORDINATOR => Ok(()),
         TRANSACTION_COORDINATOR => Err(produce::no_transactions()),
@@ -88,9 +88,9 @@ pub fn find_coordinator(session: &Session, request: FindCoordinatorRequest) -> F
     let response = FindCoordinatorResponse::default().with_error_code(code).with_error_message(message);
     match found {
         Ok(()) => response
-            .with_node_id(BrokerId(session.broker.broker_id()))
-            .with_host(text(&session.broker.host))
-            .with_port(session.broker.port.into()),
+            .with_node_id(BrokerId(context.broker.broker_id()))
+            .with_host(text(&context.broker.host))
+            .with_port(context.broker.port.into()),
         Err(_) => response.with_node_id(BrokerId(-1)).with_port(-1),
     }
 }

@@ -22,7 +22,7 @@ pub async fn authenticate(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), ke
     let handshake = loop {
         let request = Request::parse(read(stream).await?)?;
         match request.key {
-            ApiKey::ApiVersions => frame::write(stream, &apis::advertise(request.envelope())?).await?,
+            ApiKey::ApiVersions => frame::write(stream, &apis::advertise(request.responder())?).await?,
             ApiKey::SaslHandshake => break request,
             other => bail!("the client sent {other:?} without authenticating; it needs SASL/PLAIN"),
         }
@@ -36,34 +36,34 @@ pub async fn authenticate(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), ke
 
     // After version 0, the token and its empty answer travel with no Kafka header.
     if handshake.version == 0 {
-        let upstream = admit(keys, &read(stream).await?).await?;
+        let upstream = check_token(keys, &read(stream).await?).await?;
         frame::write(stream, &[0; 4]).await?;
         return Ok(upstream);
     }
     let request = Request::parse(read(stream).await?)?;
     ensure!(request.key == ApiKey::SaslAuthenticate, "the client sent {:?} in the middle of SASL", request.key);
-    let admitted = admit(keys, &request.body::<SaslAuthenticateRequest>()?.auth_bytes).await;
-    let response = match &admitted {
+    let checked = check_token(keys, &request.body::<SaslAuthenticateRequest>()?.auth_bytes).await;
+    let response = match &checked {
         Ok(_) => SaslAuthenticateResponse::default(),
-        // Clients take a failed authentication as final, and a closed connection as passing.
+        // Clients take a failed authentication as final, and a closed connection as transient.
         Err(error) if error.code.status() >= 500 || error.retriable => bail!("cannot check a key: {error}"),
         Err(error) => SaslAuthenticateResponse::default()
             .with_error_code(ResponseError::SaslAuthenticationFailed.code())
             .with_error_message(errors::message(&error.detail)),
     };
     frame::write(stream, &request.reply(response)?).await?;
-    Ok(admitted?)
+    Ok(checked?)
 }
 
 async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Bytes> {
-    let length = frame::read_length(stream, limits::GREETING_FRAME_BYTES).await?;
+    let length = frame::read_length(stream, limits::HANDSHAKE_FRAME_BYTES).await?;
     Ok(frame::read_body(stream, length).await?.into())
 }
 
 /// The token is `identity NUL user NUL password` (RFC 4616). The key alone says who is calling.
-async fn admit(keys: &Keyring, token: &[u8]) -> wadi_api::Result<Arc<Upstream>> {
+async fn check_token(keys: &Keyring, token: &[u8]) -> wadi_api::Result<Arc<Upstream>> {
     match std::str::from_utf8(token).unwrap_or_default().split('\0').collect::<Vec<_>>()[..] {
-        [_, _, key] if !key.is_empty() => keys.admit(key).await,
+        [_, _, key] if !key.is_empty() => keys.authenticate(key).await,
         _ => Err(Error::invalid("SASL/PLAIN needs a Wadi key as its password")),
     }
 }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use wadi_api::Error;
 
 use crate::config::{Config, Identity};
-use crate::context::{Door, Shared};
+use crate::context::{Authentication, GatewayContext};
 use crate::upstream::{Keyring, Upstream};
 use crate::{connection, limits};
 
@@ -21,7 +21,7 @@ pub struct Gateway {
     listener: TcpListener,
     address: SocketAddr,
     max_connections: usize,
-    shared: Arc<Shared>,
+    gateway: Arc<GatewayContext>,
 }
 
 impl Gateway {
@@ -34,27 +34,27 @@ impl Gateway {
                  on a network that you trust, --allow-insecure does without"
             )));
         }
-        let door = match config.access.0 {
+        let auth = match config.access.0 {
             Identity::Shared(client) => {
                 client.endpoints().await?;
-                Door::Open(Upstream::new(&client, config.linger))
+                Authentication::None(Upstream::new(&client, config.linger))
             }
             Identity::Sasl(client_for_key) => {
                 let keyring = Keyring::new(client_for_key, config.linger);
                 keyring.check_enforced().await?;
-                Door::Sasl(keyring)
+                Authentication::Sasl(keyring)
             }
         };
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        let shared = Shared {
-            door,
+        let gateway = GatewayContext {
+            auth,
             tls: config.tls,
             advertise: config.advertise,
             buffer: Arc::new(Semaphore::new(limits::GATEWAY_BUFFER_BYTES)),
             stopping: CancellationToken::new(),
         };
         let address = listener.local_addr()?;
-        Ok(Self { listener, address, max_connections: config.max_connections, shared: Arc::new(shared) })
+        Ok(Self { listener, address, max_connections: config.max_connections, gateway: Arc::new(gateway) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -63,7 +63,7 @@ impl Gateway {
 
     /// Serves until `stop` resolves, and then finishes the writes that it has read.
     pub async fn serve(self, stop: impl Future) {
-        let Self { listener, max_connections, shared, .. } = self;
+        let Self { listener, max_connections, gateway, .. } = self;
         // A task each, so that a panic ends one connection only.
         let mut connections = JoinSet::new();
         let mut stop = std::pin::pin!(stop);
@@ -83,21 +83,21 @@ impl Gateway {
                 }
                 Ok((socket, peer)) => {
                     was_full = false;
-                    connections.spawn(connection::serve(shared.clone(), socket, peer));
+                    connections.spawn(connection::serve(gateway.clone(), socket, peer));
                 }
                 Err(error) => {
-                    // Out of file descriptors, as a rule, which trying again at once cannot mend.
+                    // Out of file descriptors, as a rule, which trying again at once cannot fix.
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(Duration::from_millis(250)).await;
                 }
             }
         }
         drop(listener);
-        shared.stopping.cancel();
+        gateway.stopping.cancel();
         let drained = async {
             while connections.join_next().await.is_some() {}
             // A batch holds its share of the buffer until it is written, even if nobody waits for the answer.
-            drop(shared.buffer.acquire_many(limits::GATEWAY_BUFFER_BYTES as u32).await);
+            drop(gateway.buffer.acquire_many(limits::GATEWAY_BUFFER_BYTES as u32).await);
         };
         if timeout(limits::DRAIN, drained).await.is_err() {
             tracing::warn!("stopping with requests unfinished");

@@ -9,18 +9,18 @@ use wadi_api::topic::TopicSummary;
 use wadi_api::{Code, Error, Result};
 use wadi_client::{Client, Function};
 
-use crate::accumulator::Gatherer;
+use crate::accumulator::Accumulator;
 use crate::config::KeyedClient;
 use crate::limits;
 
 pub struct Upstream {
     pub client: Client,
-    pub gatherer: Gatherer,
+    pub accumulator: Accumulator,
 }
 
 impl Upstream {
     pub fn new(client: &Client, linger: Duration) -> Arc<Self> {
-        Arc::new(Self { client: client.retrying_for(limits::RETRY), gatherer: Gatherer::start(client, linger) })
+        Arc::new(Self { client: client.retrying_for(limits::RETRY), accumulator: Accumulator::start(client, linger) })
     }
 
     /// A topic's settings, through whichever function this identity may call.
@@ -58,7 +58,7 @@ impl Keyring {
     }
 
     /// Asks the deployment every time, so that a revoked key opens no new connection.
-    pub async fn admit(&self, key: &str) -> Result<Arc<Upstream>> {
+    pub async fn authenticate(&self, key: &str) -> Result<Arc<Upstream>> {
         let known = self.open.lock().get(key).and_then(Weak::upgrade);
         let client = match &known {
             Some(upstream) => upstream.client.clone(),
@@ -75,7 +75,7 @@ impl Keyring {
     /// In front of a deployment that checks no keys, SASL would let everyone in.
     pub async fn check_enforced(&self) -> Result<()> {
         let refusal = |why| Err(Error::invalid(format!("SASL needs a deployment that checks Wadi keys, and {why}")));
-        match self.admit("not-a-key").await {
+        match self.authenticate("not-a-key").await {
             Ok(_) => refusal("this one takes any; `wadi dev` checks them with --admin-key"),
             Err(error) if error.code == Code::Forbidden => refusal("this one is behind IAM"),
             Err(error) if error.code == Code::Unauthenticated => Ok(()),

@@ -1,6 +1,6 @@
-//! Gathering batches from every connection into few requests, since each request costs an upload.
+//! Collecting batches from every connection into few requests, since each request costs an upload.
 //!
-//! Concurrent requests reach the deployment in any order, so a lane is in one request at a time.
+//! Concurrent requests reach the deployment in any order, so an ordering key is in one request at a time.
 
 mod send;
 
@@ -18,13 +18,13 @@ use wadi_api::limits::{DECOMPRESSED_BYTES, REQUEST_BYTES};
 use wadi_api::produce::BATCHES_REMEMBERED;
 use wadi_client::Client;
 
-use send::deliver;
-pub use send::{Doubt, Job, is_early};
+use send::send_all;
+pub use send::{MaybeWritten, PendingBatch, is_out_of_order};
 
-/// With this many requests under way, the next waits for one of them, for company, or for [`PATIENCE`].
+/// With this many requests under way, the next waits for one of them, for more batches, or for [`BUSY_LINGER`].
 const EAGER_REQUESTS: usize = 2;
 const REQUESTS_MAX: usize = 16;
-const PATIENCE: Duration = Duration::from_millis(250);
+const BUSY_LINGER: Duration = Duration::from_millis(250);
 /// Enough to be worth an upload of its own.
 const WORTHWHILE_BYTES: usize = 1 << 20;
 const BATCHES_MAX: usize = 1_000;
@@ -33,73 +33,73 @@ const BATCH_HEADER_BYTES: usize = 192;
 /// A guess that saves decompressing. Where it is too low, the request is refused and its batches go one by one.
 const COMPRESSION_RATIO: usize = 8;
 
-/// The batches that must reach a partition in order.
+/// Batches with the same key must reach their partition in order.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Lane {
-    pub sender: Sender,
+pub struct OrderingKey {
+    pub writer: Writer,
     pub topic: Arc<str>,
     pub partition: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Sender {
+pub enum Writer {
     Idempotent { id: u64, epoch: u32 },
     Connection(std::net::SocketAddr),
 }
 
-pub struct Gatherer {
-    queue: mpsc::UnboundedSender<Waiting>,
+pub struct Accumulator {
+    queue: mpsc::UnboundedSender<QueuedBatch>,
     hasher: RandomState,
 }
 
-struct Waiting {
-    /// A hash. Lanes that share one only wait for each other.
-    lane: u64,
+struct QueuedBatch {
+    /// The hash of its ordering key. Keys that share one only wait for each other.
+    key: u64,
     since: Instant,
-    job: Job,
+    pending: PendingBatch,
 }
 
-impl Gatherer {
-    /// Its task ends once the gatherer is dropped and every batch is settled.
+impl Accumulator {
+    /// Its task ends once the accumulator is dropped and every batch has its result.
     pub fn start(client: &Client, linger: Duration) -> Self {
         let (queue, arrivals) = mpsc::unbounded_channel();
         tokio::spawn(run(client.retrying_for(Duration::ZERO), linger, arrivals));
         Self { queue, hasher: RandomState::new() }
     }
 
-    pub fn push(&self, lane: &Lane, job: Job) {
-        // Should the task be gone, the job's reply is dropped, which its sender reports.
-        let _ = self.queue.send(Waiting { lane: self.hasher.hash_one(lane), since: Instant::now(), job });
+    pub fn push(&self, key: &OrderingKey, pending: PendingBatch) {
+        // Should the task be gone, the batch's reply is dropped, which its sender reports.
+        let _ = self.queue.send(QueuedBatch { key: self.hasher.hash_one(key), since: Instant::now(), pending });
     }
 }
 
-async fn run(client: Client, linger: Duration, mut arrivals: mpsc::UnboundedReceiver<Waiting>) {
+async fn run(client: Client, linger: Duration, mut arrivals: mpsc::UnboundedReceiver<QueuedBatch>) {
     let (mut waiting, mut busy) = (Vec::new(), HashSet::new());
     let mut requests = FuturesUnordered::new();
     let mut open = true;
     loop {
         let mut due = None;
         while requests.len() < REQUESTS_MAX {
-            let Some(load) = Load::choose(&waiting, &busy) else { break };
-            let wait = if requests.len() < EAGER_REQUESTS { linger } else { linger.max(PATIENCE) };
-            if !load.is_worthwhile && Instant::now() < load.since + wait {
-                due = Some(load.since + wait);
+            let Some(next) = NextRequest::choose(&waiting, &busy) else { break };
+            let wait = if requests.len() < EAGER_REQUESTS { linger } else { linger.max(BUSY_LINGER) };
+            if !next.is_worthwhile && Instant::now() < next.since + wait {
+                due = Some(next.since + wait);
                 break;
             }
-            let mut chosen = load.chosen.into_iter();
-            let (lanes, jobs): (Vec<_>, Vec<_>) =
-                waiting.extract_if(.., |_| chosen.next() == Some(true)).map(|one| (one.lane, one.job)).unzip();
-            busy.extend(&lanes);
-            let delivery = tokio::spawn(deliver(client.clone(), jobs));
+            let mut chosen = next.chosen.into_iter();
+            let (keys, batches): (Vec<_>, Vec<_>) =
+                waiting.extract_if(.., |_| chosen.next() == Some(true)).map(|one| (one.key, one.pending)).unzip();
+            busy.extend(&keys);
+            let sending = tokio::spawn(send_all(client.clone(), batches));
             requests.push(async move {
-                // Even a panic frees the lanes.
-                let _ = delivery.await;
-                lanes
+                // Even a panic frees the keys.
+                let _ = sending.await;
+                keys
             });
         }
         tokio::select! {
             count = arrivals.recv_many(&mut waiting, BATCHES_MAX), if open => open = count > 0,
-            Some(lanes) = requests.next() => lanes.iter().for_each(|lane| _ = busy.remove(lane)),
+            Some(keys) = requests.next() => keys.iter().for_each(|key| _ = busy.remove(key)),
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             else => return,
         }
@@ -107,34 +107,34 @@ async fn run(client: Client, linger: Duration, mut arrivals: mpsc::UnboundedRece
 }
 
 /// What the next request would carry.
-struct Load {
+struct NextRequest {
     /// By position among those waiting.
     chosen: Vec<bool>,
     since: Instant,
     is_worthwhile: bool,
 }
 
-impl Load {
-    fn choose(waiting: &[Waiting], busy: &HashSet<u64>) -> Option<Self> {
+impl NextRequest {
+    fn choose(waiting: &[QueuedBatch], busy: &HashSet<u64>) -> Option<Self> {
         let (mut chosen, mut since, mut is_full) = (Vec::new(), None, false);
         let (mut count, mut bytes, mut plain_bytes) = (0, 0, 0);
         let mut sequences: HashMap<u64, usize> = HashMap::new();
-        for Waiting { lane, since: arrived, job } in waiting {
-            let earlier = sequences.get(lane).copied().unwrap_or(0);
-            if busy.contains(lane) || earlier == BATCHES_REMEMBERED {
+        for QueuedBatch { key, since: arrived, pending } in waiting {
+            let earlier = sequences.get(key).copied().unwrap_or(0);
+            if busy.contains(key) || earlier == BATCHES_REMEMBERED {
                 chosen.push(false);
                 continue;
             }
-            let batch = &job.routed.batch;
-            let size = batch.size() + job.routed.topic.len() + BATCH_HEADER_BYTES;
+            let batch = &pending.routed.batch;
+            let size = batch.size() + pending.routed.topic.len() + BATCH_HEADER_BYTES;
             let plain = batch.size() * if batch.compression() == Ok(Compression::None) { 1 } else { COMPRESSION_RATIO };
             is_full = count == BATCHES_MAX || bytes + size > REQUEST_BYTES || plain_bytes + plain > DECOMPRESSED_BYTES;
             if is_full && count > 0 {
                 break;
             }
             (count, bytes, plain_bytes) = (count + 1, bytes + size, plain_bytes + plain);
-            if job.producer.is_some() {
-                sequences.insert(*lane, earlier + 1);
+            if pending.producer.is_some() {
+                sequences.insert(*key, earlier + 1);
             }
             since.get_or_insert(*arrived);
             chosen.push(true);

@@ -1,4 +1,4 @@
-//! Joining a group, getting an assignment, staying and leaving.
+//! Joining a group, getting an assignment, heartbeats and leaving.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
@@ -18,40 +18,45 @@ use wadi_api::limits::{LEASE_MS, NAME_BYTES};
 use wadi_client::Client;
 use wadi_util::Backoff;
 
-use super::state::{Blob, Claim, Group, Member, Phase};
+use super::state::{Blob, Group, Member, MemberIdentity, Phase};
 use super::store::{self, check_name};
-use crate::context::Session;
+use crate::context::ConnectionContext;
 use crate::errors::{Outcome, code, of_group};
 use crate::wire::{Request, text};
 
-/// From this version on, a member is given its id first, so that a lost reply leaves no ghost in the group.
+/// From this version on, a member is given its id first, so that a lost reply leaves no unused member in the group.
 const FIRST_TO_ASK_FOR_ID: i16 = 4;
 const FIRST_TO_LEAVE_TOGETHER: i16 = 3;
 const OFFERED_IDS_MAX: usize = 16;
 const CLIENT_ID_BYTES: usize = 100;
 const PROTOCOLS: RangeInclusive<usize> = 1..=16;
-/// A member that is waiting for the others looks this often, less often as it goes on.
+/// A member that is waiting for the others polls this often, less often as it goes on.
 const POLL_BACKOFF: Backoff = Backoff::new(25, 500);
 /// Added for each member, since all of them read a document that grows with their number.
 const POLL_PAUSE_PER_MEMBER: Duration = Duration::from_millis(15);
 
 /// What one connection remembers. Losing it costs a round trip.
 #[derive(Default)]
-pub struct Memory {
+pub struct ConnectionCache {
     /// Ids that may join without being in the group. Any other unknown id is a member's that has timed out.
     offered_ids: Mutex<VecDeque<String>>,
-    calm: Mutex<Option<Calm>>,
+    last_heartbeat: Mutex<Option<CachedHeartbeat>>,
 }
 
 /// A heartbeat that succeeded. So does its repeat, while the document stays the same and nobody can have timed out.
-struct Calm {
+struct CachedHeartbeat {
     heartbeat: (String, String, i32),
     version: u64,
     until_ms: i64,
 }
 
-pub async fn join(session: &Session, cache: &Memory, header: &Request, request: JoinGroupRequest) -> JoinGroupResponse {
-    let client = &session.upstream.client;
+pub async fn join(
+    context: &ConnectionContext,
+    cache: &ConnectionCache,
+    header: &Request,
+    request: JoinGroupRequest,
+) -> JoinGroupResponse {
+    let client = &context.upstream.client;
     let client_id = &header.client_id[..header.client_id.floor_char_boundary(CLIENT_ID_BYTES)];
     let id = match request.member_id.as_str() {
         "" => format!("{client_id}-{:016x}{:016x}", client.random(), client.random()),
@@ -62,7 +67,7 @@ pub async fn join(session: &Session, cache: &Memory, header: &Request, request: 
         id,
         instance: request.group_instance_id.as_deref().map(String::from),
         client_id: client_id.into(),
-        host: format!("/{}", session.peer.ip().to_canonical()),
+        host: format!("/{}", context.peer.ip().to_canonical()),
         session_ms: request.session_timeout_ms.into(),
         rebalance_ms: rebalance_ms.max(0).into(),
         protocols: request.protocols.iter().map(|one| (one.name.to_string(), Blob(one.metadata.clone()))).collect(),
@@ -70,7 +75,7 @@ pub async fn join(session: &Session, cache: &Memory, header: &Request, request: 
         assignment: None,
     };
     let response = JoinGroupResponse::default().with_member_id(text(&member.id));
-    let group = match enter(client, cache, &request, &member, header.version).await {
+    let group = match join_generation(client, cache, &request, &member, header.version).await {
         Ok(group) => group,
         Err(error @ Kafka::MemberIdRequired) => return response.with_error_code(error.code()),
         Err(error) => return response.with_error_code(error.code()).with_member_id(request.member_id),
@@ -90,9 +95,9 @@ pub async fn join(session: &Session, cache: &Memory, header: &Request, request: 
 }
 
 /// Gives the group once a generation has begun with the member in it.
-async fn enter(
+async fn join_generation(
     client: &Client,
-    cache: &Memory,
+    cache: &ConnectionCache,
     request: &JoinGroupRequest,
     member: &Member,
     version: i16,
@@ -112,23 +117,23 @@ async fn enter(
             offered.push_front(member.id.clone());
             return Err(Kafka::MemberIdRequired);
         }
-        let place = offered.iter().position(|id| *id == member.id);
-        request.member_id.is_empty() || place.and_then(|place| offered.remove(place)).is_some()
+        let index = offered.iter().position(|id| *id == member.id);
+        request.member_id.is_empty() || index.and_then(|index| offered.remove(index)).is_some()
     };
     if !is_new {
-        beat(client, name, &member.id).await?;
+        send_heartbeat(client, name, &member.id).await?;
     }
     let join = |group: &mut Group, now_ms| group.join(member.clone(), &request.protocol_type, is_new, now_ms);
-    let (left_behind, current) = store::update(client, name, join).await?;
-    if current.group.generation > left_behind {
+    let (previous_generation, current) = store::update(client, name, join).await?;
+    if current.group.generation > previous_generation {
         return Ok(current.group);
     }
-    let has_begun = |group: &mut Group| Ok((group.generation > left_behind).then_some(()));
-    Ok(wait(client, name, member.claim(), has_begun).await?.1)
+    let has_begun = |group: &mut Group| Ok((group.generation > previous_generation).then_some(()));
+    Ok(poll_until(client, name, member.identity(), has_begun).await?.1)
 }
 
 pub async fn sync(client: &Client, request: SyncGroupRequest) -> SyncGroupResponse {
-    let claim = Claim { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+    let identity = MemberIdentity { id: &request.member_id, instance: request.group_instance_id.as_deref() };
     let given: BTreeMap<&str, Blob> =
         request.assignments.iter().map(|one| (one.member_id.as_str(), Blob(one.assignment.clone()))).collect();
     let sync = |group: &mut Group| {
@@ -139,9 +144,9 @@ pub async fn sync(client: &Client, request: SyncGroupRequest) -> SyncGroupRespon
         {
             return Err(Kafka::InconsistentGroupProtocol);
         }
-        group.sync(claim, request.generation_id, &given)
+        group.sync(identity, request.generation_id, &given)
     };
-    match wait(client, &request.group_id, claim, sync).await {
+    match poll_until(client, &request.group_id, identity, sync).await {
         Ok((assignment, group)) => SyncGroupResponse::default()
             .with_protocol_type(Some(group.protocol_type.into()))
             .with_protocol_name(Some(group.protocol.into()))
@@ -150,23 +155,23 @@ pub async fn sync(client: &Client, request: SyncGroupRequest) -> SyncGroupRespon
     }
 }
 
-/// Looks at the group until `look` finds something. The group's deadlines end every wait.
+/// Reads the group until `check` finds something. The group's deadlines end every wait.
 ///
 /// A waiting client sends no heartbeats, so its gateway does, and they stop if either of them dies.
-async fn wait<T>(
+async fn poll_until<T>(
     client: &Client,
     name: &str,
-    claim: Claim<'_>,
-    mut look: impl FnMut(&mut Group) -> Outcome<Option<T>>,
+    identity: MemberIdentity<'_>,
+    mut check: impl FnMut(&mut Group) -> Outcome<Option<T>>,
 ) -> Outcome<(T, Group)> {
-    let (mut backoff, mut beat_at) = (POLL_BACKOFF, Instant::now());
+    let (mut backoff, mut heartbeat_at) = (POLL_BACKOFF, Instant::now());
     loop {
-        let step = |group: &mut Group, _| Ok((group.members[group.find(claim)?].session_ms as u64, look(group)?));
+        let step = |group: &mut Group, _| Ok((group.members[group.find(identity)?].session_ms as u64, check(group)?));
         let ((session_ms, found), current) = store::update(client, name, step).await?;
         // The last one gives the client a whole session in which to take over.
-        if found.is_some() || Instant::now() >= beat_at {
-            beat_at = Instant::now() + Duration::from_millis(session_ms / 4);
-            beat(client, name, claim.id).await?;
+        if found.is_some() || Instant::now() >= heartbeat_at {
+            heartbeat_at = Instant::now() + Duration::from_millis(session_ms / 4);
+            send_heartbeat(client, name, identity.id).await?;
         }
         if let Some(found) = found {
             return Ok((found, current.group));
@@ -177,7 +182,7 @@ async fn wait<T>(
     }
 }
 
-async fn beat(client: &Client, name: &str, member: &str) -> Outcome<ClassicVersion> {
+async fn send_heartbeat(client: &Client, name: &str, member: &str) -> Outcome<ClassicVersion> {
     check_name(name)?;
     if !(1..=NAME_BYTES).contains(&member.len()) {
         return Err(Kafka::UnknownMemberId);
@@ -185,39 +190,42 @@ async fn beat(client: &Client, name: &str, member: &str) -> Outcome<ClassicVersi
     client.classic_heartbeat(name, member).await.map_err(|error| of_group(&error))
 }
 
-pub async fn heartbeat(client: &Client, cache: &Memory, request: HeartbeatRequest) -> HeartbeatResponse {
-    HeartbeatResponse::default().with_error_code(code(&stay(client, cache, &request).await))
+pub async fn heartbeat(client: &Client, cache: &ConnectionCache, request: HeartbeatRequest) -> HeartbeatResponse {
+    HeartbeatResponse::default().with_error_code(code(&check_heartbeat(client, cache, &request).await))
 }
 
-async fn stay(client: &Client, cache: &Memory, request: &HeartbeatRequest) -> Outcome<()> {
+async fn check_heartbeat(client: &Client, cache: &ConnectionCache, request: &HeartbeatRequest) -> Outcome<()> {
     let name = request.group_id.as_str();
-    let claim = Claim { id: &request.member_id, instance: request.group_instance_id.as_deref() };
-    let ClassicVersion { version, now_ms } = beat(client, name, claim.id).await?;
-    let heartbeat = (name.to_owned(), claim.id.to_owned(), request.generation_id);
-    let holds = |calm: &Calm| calm.heartbeat == heartbeat && calm.version == version && now_ms < calm.until_ms;
-    if cache.calm.lock().as_ref().is_some_and(holds) {
+    let identity = MemberIdentity { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+    let ClassicVersion { version, now_ms } = send_heartbeat(client, name, identity.id).await?;
+    let heartbeat = (name.to_owned(), identity.id.to_owned(), request.generation_id);
+    let is_valid = |cached: &CachedHeartbeat| {
+        cached.heartbeat == heartbeat && cached.version == version && now_ms < cached.until_ms
+    };
+    if cache.last_heartbeat.lock().as_ref().is_some_and(is_valid) {
         return Ok(());
     }
-    let ((), current) = store::update(client, name, |group, _| group.heartbeat(claim, request.generation_id)).await?;
-    let calm = Calm { heartbeat, version: current.version, until_ms: current.quiet_until_ms };
-    *cache.calm.lock() = (current.group.phase == Phase::Stable).then_some(calm);
+    let ((), current) =
+        store::update(client, name, |group, _| group.heartbeat(identity, request.generation_id)).await?;
+    let cached = CachedHeartbeat { heartbeat, version: current.version, until_ms: current.next_expiry_ms };
+    *cache.last_heartbeat.lock() = (current.group.phase == Phase::Stable).then_some(cached);
     Ok(())
 }
 
 pub async fn leave(client: &Client, request: LeaveGroupRequest, version: i16) -> LeaveGroupResponse {
     let response = LeaveGroupResponse::default();
     if version < FIRST_TO_LEAVE_TOGETHER {
-        let claim = Claim { id: &request.member_id, instance: None };
-        let left = store::update(client, &request.group_id, |group, now_ms| group.leave(claim, now_ms)).await;
+        let identity = MemberIdentity { id: &request.member_id, instance: None };
+        let left = store::update(client, &request.group_id, |group, now_ms| group.leave(identity, now_ms)).await;
         return response.with_error_code(code(&left));
     }
     let leave = |group: &mut Group, now_ms| {
         let results = request.members.iter().map(|member| {
-            let claim = Claim { id: &member.member_id, instance: member.group_instance_id.as_deref() };
+            let identity = MemberIdentity { id: &member.member_id, instance: member.group_instance_id.as_deref() };
             MemberResponse::default()
                 .with_member_id(member.member_id.clone())
                 .with_group_instance_id(member.group_instance_id.clone())
-                .with_error_code(code(&group.leave(claim, now_ms)))
+                .with_error_code(code(&group.leave(identity, now_ms)))
         });
         Ok(results.collect())
     };

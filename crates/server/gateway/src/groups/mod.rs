@@ -12,5 +12,5 @@ mod state;
 mod store;
 
 pub use admin::{delete, describe, list};
-pub use membership::{Memory, heartbeat, join, leave, sync};
+pub use membership::{ConnectionCache, heartbeat, join, leave, sync};
 pub use offsets::{commit_offsets, fetch_offsets};

@@ -12,7 +12,7 @@ use wadi_api::limits::OFFSET_METADATA_BYTES;
 use wadi_api::{Code, Written};
 use wadi_client::Client;
 
-use super::state::Claim;
+use super::state::MemberIdentity;
 use super::store::{self, check_name};
 use crate::errors::{Outcome, code, of_group};
 use crate::wire::{text, topic_name};
@@ -20,7 +20,7 @@ use crate::wire::{text, topic_name};
 const FIRST_WITH_GROUP_ERROR: i16 = 2;
 const EARLIEST: i64 = -2;
 
-type Place<'a> = (&'a str, i32);
+type TopicPartition<'a> = (&'a str, i32);
 
 pub async fn commit_offsets(client: &Client, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let (mut offsets, mut forget, mut outcomes) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
@@ -28,11 +28,11 @@ pub async fn commit_offsets(client: &Client, request: OffsetCommitRequest) -> Of
         let resets = topic.partitions.iter().any(|asked| asked.committed_offset < 0);
         let starts = if resets { start_offsets(client, &topic.name).await } else { Ok(Vec::new()) };
         for asked in &topic.partitions {
-            let place = (topic.name.as_str(), asked.partition_index);
-            match wish(&topic.name, asked, &starts) {
-                Ok(Wish::Commit(offset)) => _ = offsets.insert(place, offset),
-                Ok(Wish::Forget(partitions)) => forget.push(partitions),
-                Err(error) => _ = outcomes.insert(place, error),
+            let key = (topic.name.as_str(), asked.partition_index);
+            match offset_change(&topic.name, asked, &starts) {
+                Ok(OffsetChange::Commit(offset)) => _ = offsets.insert(key, offset),
+                Ok(OffsetChange::Forget(partitions)) => forget.push(partitions),
+                Err(error) => _ = outcomes.insert(key, error),
             }
         }
     }
@@ -49,7 +49,7 @@ pub async fn commit_offsets(client: &Client, request: OffsetCommitRequest) -> Of
     OffsetCommitResponse::default().with_topics(topics.collect())
 }
 
-enum Wish {
+enum OffsetChange {
     Commit(Offset),
     Forget(Partitions),
 }
@@ -65,14 +65,19 @@ async fn start_offsets(client: &Client, topic: &str) -> Outcome<Vec<u64>> {
 }
 
 /// kafkajs resets an offset by committing a negative one. Only those need `starts`.
-fn wish(topic: &str, asked: &OffsetCommitRequestPartition, starts: &Outcome<Vec<u64>>) -> Outcome<Wish> {
+fn offset_change(
+    topic: &str,
+    asked: &OffsetCommitRequestPartition,
+    starts: &Outcome<Vec<u64>>,
+) -> Outcome<OffsetChange> {
     check_topic(topic)?;
     let partition = u32::try_from(asked.partition_index).map_err(|_| Kafka::UnknownTopicOrPartition)?;
     let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
     if metadata.len() > OFFSET_METADATA_BYTES {
         return Err(Kafka::OffsetMetadataTooLarge);
     }
-    let commit = |offset| Wish::Commit(Offset { metadata: metadata.into(), ..Offset::new(topic, partition, offset) });
+    let commit =
+        |offset| OffsetChange::Commit(Offset { metadata: metadata.into(), ..Offset::new(topic, partition, offset) });
     if let Ok(offset) = u64::try_from(asked.committed_offset) {
         return Ok(commit(offset));
     }
@@ -80,7 +85,7 @@ fn wish(topic: &str, asked: &OffsetCommitRequestPartition, starts: &Outcome<Vec<
     let start = *starts.get(partition as usize).ok_or(Kafka::UnknownTopicOrPartition)?;
     Ok(match asked.committed_offset {
         EARLIEST => commit(start),
-        _ => Wish::Forget(Partitions { topic: topic.into(), partitions: vec![partition] }),
+        _ => OffsetChange::Forget(Partitions { topic: topic.into(), partitions: vec![partition] }),
     })
 }
 
@@ -88,16 +93,16 @@ fn wish(topic: &str, asked: &OffsetCommitRequestPartition, starts: &Outcome<Vec<
 async fn commit<'a>(
     client: &Client,
     request: &OffsetCommitRequest,
-    mut offsets: BTreeMap<Place<'a>, Offset>,
+    mut offsets: BTreeMap<TopicPartition<'a>, Offset>,
     forget: &[Partitions],
-    refused: &mut BTreeMap<Place<'a>, Kafka>,
+    refused: &mut BTreeMap<TopicPartition<'a>, Kafka>,
 ) -> Outcome<()> {
     let name = request.group_id.as_str();
     check_name(name)?;
     // A consumer that picks its own partitions has no generation.
     let generation = Some(request.generation_id_or_member_epoch).filter(|generation| *generation >= 0);
-    let claim = Claim { id: &request.member_id, instance: request.group_instance_id.as_deref() };
-    let check = |generation| store::update(client, name, move |group, _| group.may_commit(claim, generation));
+    let identity = MemberIdentity { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+    let check = |generation| store::update(client, name, move |group, _| group.may_commit(identity, generation));
     if let Some(generation) = generation {
         check(generation).await?;
     }
@@ -109,7 +114,7 @@ async fn commit<'a>(
         let commit =
             Commit { cursor: None, generation, member: member.clone(), offsets: listed, forget: forget.into() };
         let Err(error) = client.commit_offsets(name, &commit).await else { break };
-        let is_missing = |_: &Place, offset: &mut Offset| {
+        let is_missing = |_: &TopicPartition, offset: &mut Offset| {
             Some(&offset.topic) == error.facts.topic.as_ref()
                 && error.facts.partition.is_none_or(|partition| offset.partition >= partition)
         };
@@ -127,7 +132,7 @@ async fn commit<'a>(
         if missing.is_empty() {
             return Err(of_group(&error));
         }
-        refused.extend(missing.into_iter().map(|(place, _)| (place, Kafka::UnknownTopicOrPartition)));
+        refused.extend(missing.into_iter().map(|(key, _)| (key, Kafka::UnknownTopicOrPartition)));
     }
     Ok(())
 }
@@ -141,7 +146,7 @@ pub async fn fetch_offsets(client: &Client, request: OffsetFetchRequest, version
         }),
         Err(error) => Err(error),
     };
-    let committed: BTreeMap<Place, &Offset> =
+    let committed: BTreeMap<TopicPartition, &Offset> =
         fetched.iter().flatten().map(|offset| ((offset.topic.as_str(), offset.partition as i32), offset)).collect();
     let mut wanted: BTreeMap<&str, BTreeSet<i32>> = BTreeMap::new();
     match &request.topics {

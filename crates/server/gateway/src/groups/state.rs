@@ -77,14 +77,14 @@ impl<'de> Deserialize<'de> for Blob {
 
 /// Who a request says that it is from.
 #[derive(Clone, Copy)]
-pub struct Claim<'a> {
+pub struct MemberIdentity<'a> {
     pub id: &'a str,
     pub instance: Option<&'a str>,
 }
 
 impl Member {
-    pub fn claim(&self) -> Claim<'_> {
-        Claim { id: &self.id, instance: self.instance.as_deref() }
+    pub fn identity(&self) -> MemberIdentity<'_> {
+        MemberIdentity { id: &self.id, instance: self.instance.as_deref() }
     }
 
     pub fn metadata(&self, protocol: &str) -> Option<&Blob> {
@@ -119,12 +119,12 @@ impl Group {
 
     /// Gives the generation after which the member has its answer. `is_new` says that its id was only just made.
     pub fn join(&mut self, mut joiner: Member, protocol_type: &str, is_new: bool, now_ms: i64) -> Outcome<i32> {
-        let place = match self.find(joiner.claim()) {
-            Ok(place) => Some(place),
+        let index = match self.find(joiner.identity()) {
+            Ok(index) => Some(index),
             Err(_) if is_new => joiner.instance.as_deref().and_then(|instance| self.find_instance(instance)),
             Err(error) => return Err(error),
         };
-        let others = || self.members.iter().enumerate().filter(|(at, _)| Some(*at) != place).map(|(_, other)| other);
+        let others = || self.members.iter().enumerate().filter(|(at, _)| Some(*at) != index).map(|(_, other)| other);
         let is_common = |(name, _): &(String, Blob)| others().all(|other| other.metadata(name).is_some());
         if !joiner.protocols.iter().any(is_common) || (others().count() > 0 && protocol_type != self.protocol_type) {
             return Err(Kafka::InconsistentGroupProtocol);
@@ -132,22 +132,22 @@ impl Group {
         if others().count() >= GROUP_MEMBERS {
             return Err(Kafka::GroupMaxSizeReached);
         }
-        if let Some(place) = place.filter(|place| self.can_resume(&self.members[*place], &joiner, protocol_type)) {
-            joiner.assignment = self.members[place].assignment.take();
-            self.members[place] = joiner;
+        if let Some(index) = index.filter(|index| self.can_resume(&self.members[*index], &joiner, protocol_type)) {
+            joiner.assignment = self.members[index].assignment.take();
+            self.members[index] = joiner;
             return Ok(self.generation - 1);
         }
         let delay_ms = if self.members.is_empty() { FIRST_JOIN_DELAY_MS } else { 0 };
         protocol_type.clone_into(&mut self.protocol_type);
         joiner.joined = true;
-        match place {
-            Some(place) => self.members[place] = joiner,
+        match index {
+            Some(index) => self.members[index] = joiner,
             None => self.members.push(joiner),
         }
         self.rebalance(now_ms, delay_ms);
-        let left_behind = self.generation;
+        let previous_generation = self.generation;
         self.start_generation(now_ms);
-        Ok(left_behind)
+        Ok(previous_generation)
     }
 
     /// Whether a member that joins again can be given the generation that it is in.
@@ -167,55 +167,62 @@ impl Group {
     }
 
     /// The member's assignment, or `None` until the leader has given it.
-    pub fn sync(&mut self, claim: Claim, generation: i32, given: &BTreeMap<&str, Blob>) -> Outcome<Option<Blob>> {
-        let place = self.find_in(claim, generation)?;
-        if matches!(self.phase, Phase::Syncing { .. }) && claim.id == self.leader {
+    pub fn sync(
+        &mut self,
+        identity: MemberIdentity,
+        generation: i32,
+        given: &BTreeMap<&str, Blob>,
+    ) -> Outcome<Option<Blob>> {
+        let index = self.find_in(identity, generation)?;
+        if matches!(self.phase, Phase::Syncing { .. }) && identity.id == self.leader {
             for member in &mut self.members {
                 member.assignment = Some(given.get(member.id.as_str()).cloned().unwrap_or_default());
             }
             self.phase = Phase::Stable;
         }
-        // A follower looks only now and then. It gets what it was given even if the next rebalance has begun, or it
+        // A follower polls only now and then. It gets what it was given even if the next rebalance has begun, or it
         // would never give up the partitions that a cooperative leader is waiting for.
-        match (&self.members[place].assignment, self.phase) {
+        match (&self.members[index].assignment, self.phase) {
             (None, Phase::Joining { .. }) => Err(Kafka::RebalanceInProgress),
             (assignment, _) => Ok(assignment.clone()),
         }
     }
 
-    pub fn heartbeat(&self, claim: Claim, generation: i32) -> Outcome<()> {
-        self.find_in(claim, generation)?;
+    pub fn heartbeat(&self, identity: MemberIdentity, generation: i32) -> Outcome<()> {
+        self.find_in(identity, generation)?;
         if matches!(self.phase, Phase::Joining { .. }) { Err(Kafka::RebalanceInProgress) } else { Ok(()) }
     }
 
     /// Members commit while others are joining, but not between generations.
-    pub fn may_commit(&self, claim: Claim, generation: i32) -> Outcome<()> {
-        self.find_in(claim, generation)?;
+    pub fn may_commit(&self, identity: MemberIdentity, generation: i32) -> Outcome<()> {
+        self.find_in(identity, generation)?;
         if matches!(self.phase, Phase::Syncing { .. }) { Err(Kafka::RebalanceInProgress) } else { Ok(()) }
     }
 
-    pub fn leave(&mut self, claim: Claim, now_ms: i64) -> Outcome<()> {
-        let place = match claim {
-            Claim { id: "", instance: Some(instance) } => self.find_instance(instance).ok_or(Kafka::UnknownMemberId)?,
-            _ => self.find(claim)?,
+    pub fn leave(&mut self, identity: MemberIdentity, now_ms: i64) -> Outcome<()> {
+        let index = match identity {
+            MemberIdentity { id: "", instance: Some(instance) } => {
+                self.find_instance(instance).ok_or(Kafka::UnknownMemberId)?
+            }
+            _ => self.find(identity)?,
         };
-        let id = self.members[place].id.clone();
+        let id = self.members[index].id.clone();
         self.evict(now_ms, |member| member.id == id);
         self.start_generation(now_ms);
         Ok(())
     }
 
-    pub fn find(&self, claim: Claim) -> Outcome<usize> {
-        match claim.instance.map(|instance| self.find_instance(instance)) {
-            Some(Some(place)) if self.members[place].id != claim.id => Err(Kafka::FencedInstanceId),
-            Some(place) => place.ok_or(Kafka::UnknownMemberId),
-            None => self.members.iter().position(|member| member.id == claim.id).ok_or(Kafka::UnknownMemberId),
+    pub fn find(&self, identity: MemberIdentity) -> Outcome<usize> {
+        match identity.instance.map(|instance| self.find_instance(instance)) {
+            Some(Some(index)) if self.members[index].id != identity.id => Err(Kafka::FencedInstanceId),
+            Some(index) => index.ok_or(Kafka::UnknownMemberId),
+            None => self.members.iter().position(|member| member.id == identity.id).ok_or(Kafka::UnknownMemberId),
         }
     }
 
-    fn find_in(&self, claim: Claim, generation: i32) -> Outcome<usize> {
-        let place = self.find(claim)?;
-        if generation == self.generation { Ok(place) } else { Err(Kafka::IllegalGeneration) }
+    fn find_in(&self, identity: MemberIdentity, generation: i32) -> Outcome<usize> {
+        let index = self.find(identity)?;
+        if generation == self.generation { Ok(index) } else { Err(Kafka::IllegalGeneration) }
     }
 
     fn find_instance(&self, instance: &str) -> Option<usize> {

@@ -16,7 +16,7 @@ use crate::errors::{Outcome, of_group};
 
 const FORMAT: u32 = 1;
 /// How long a change competes with others before its client is told to try again.
-const CONTENTION: Duration = Duration::from_secs(15);
+const RETRY_FOR: Duration = Duration::from_secs(15);
 const BACKOFF: Backoff = Backoff::doubling(10, 4_000);
 
 #[derive(Serialize, Deserialize)]
@@ -26,11 +26,11 @@ struct Document<G> {
 }
 
 /// A group as it is at `now_ms`, with its timeouts applied.
-pub struct Current {
+pub struct Snapshot {
     pub group: Group,
     pub now_ms: i64,
     /// No member can time out before this.
-    pub quiet_until_ms: i64,
+    pub next_expiry_ms: i64,
     /// The version and the value that the deployment has.
     pub version: u64,
     stored: Group,
@@ -40,7 +40,7 @@ pub fn check_name(group: &str) -> Outcome<()> {
     wadi_api::topic::check_name("group", group).map_err(|_| Kafka::InvalidGroupId)
 }
 
-pub async fn read(client: &Client, name: &str) -> Outcome<Current> {
+pub async fn read(client: &Client, name: &str) -> Outcome<Snapshot> {
     check_name(name)?;
     let view = client.classic_group(name).await.map_err(|error| of_group(&error))?;
     let stored =
@@ -48,8 +48,8 @@ pub async fn read(client: &Client, name: &str) -> Outcome<Current> {
     let mut group = stored.clone();
     group.expire(&view.heard_ms, view.now_ms);
     let expiry = |member: &Member| view.heard_ms.get(&member.id).map_or(0, |heard| heard + member.session_ms);
-    let quiet_until_ms = group.members.iter().map(expiry).min().unwrap_or(0);
-    Ok(Current { group, now_ms: view.now_ms, quiet_until_ms, version: view.state.version, stored })
+    let next_expiry_ms = group.members.iter().map(expiry).min().unwrap_or(0);
+    Ok(Snapshot { group, now_ms: view.now_ms, next_expiry_ms, version: view.state.version, stored })
 }
 
 /// Applies `change` to the newest group, again and again until the result is stored or there is nothing to store.
@@ -59,8 +59,8 @@ pub async fn update<T>(
     client: &Client,
     name: &str,
     mut change: impl FnMut(&mut Group, i64) -> Outcome<T>,
-) -> Outcome<(T, Current)> {
-    let deadline = Instant::now() + CONTENTION;
+) -> Outcome<(T, Snapshot)> {
+    let deadline = Instant::now() + RETRY_FOR;
     let mut backoff = BACKOFF;
     loop {
         let started = Instant::now();
@@ -70,7 +70,7 @@ pub async fn update<T>(
             return Ok((outcome?, current));
         }
         match client.put_classic_group(name, &encode(&current.group, current.version)).await {
-            Ok(written) => return Ok((outcome?, Current { version: written.version, ..current })),
+            Ok(written) => return Ok((outcome?, Snapshot { version: written.version, ..current })),
             Err(error) => match error.code {
                 Code::OffsetMismatch if Instant::now() < deadline => {}
                 Code::OffsetMismatch => return Err(Kafka::CoordinatorNotAvailable),

@@ -5,7 +5,7 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::Decodable;
 
-use crate::wire::{Envelope, Request};
+use crate::wire::{Request, Responder};
 
 const FIRST_MODERN: i16 = 3;
 const NO_TRANSACTIONAL_ID: &[u8] = &[0xff, 0xff];
@@ -17,11 +17,11 @@ pub fn decode(request: &Request) -> Result<ProduceRequest> {
     ProduceRequest::decode(&mut Bytes::from([NO_TRANSACTIONAL_ID, request.raw_body()].concat()), FIRST_MODERN)
 }
 
-pub fn encode(envelope: Envelope, response: ProduceResponse) -> Result<Vec<u8>> {
-    if envelope.version >= FIRST_MODERN {
-        return envelope.reply(response);
+pub fn encode(responder: Responder, response: ProduceResponse) -> Result<Vec<u8>> {
+    if responder.version >= FIRST_MODERN {
+        return responder.reply(response);
     }
-    envelope.reply_with(|out| {
+    responder.reply_with(|out| {
         out.put_u32(response.responses.len() as u32);
         for topic in &response.responses {
             out.put_u16(topic.name.len() as u16);
@@ -31,12 +31,12 @@ pub fn encode(envelope: Envelope, response: ProduceResponse) -> Result<Vec<u8>> 
                 out.put_i32(partition.index);
                 out.put_i16(partition.error_code);
                 out.put_i64(partition.base_offset);
-                if envelope.version >= 2 {
+                if responder.version >= 2 {
                     out.put_i64(partition.log_append_time_ms);
                 }
             }
         }
-        if envelope.version >= 1 {
+        if responder.version >= 1 {
             out.put_i32(response.throttle_time_ms);
         }
         Ok(())

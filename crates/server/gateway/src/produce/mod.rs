@@ -21,41 +21,41 @@ use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Written};
 use wadi_client::Client;
 
-use crate::accumulator::{Doubt, Job, Lane, Sender, is_early};
-use crate::context::Session;
+use crate::accumulator::{MaybeWritten, OrderingKey, PendingBatch, Writer, is_out_of_order};
+use crate::context::ConnectionContext;
 use crate::errors::{self, Failure};
-use crate::wire::{Answer, Request, topic_name};
+use crate::wire::{Request, ResponseFuture, topic_name};
 
 /// The bounds on a request's own timeout, within which the gateway repeats a write that is safe to repeat.
-const PATIENCE_MS: (i32, i32) = (1_000, 60_000);
+const TIMEOUT_MS: (i32, i32) = (1_000, 60_000);
 const MAGIC_AT: usize = 16;
-const STALLED_MAX: usize = 10_000;
+const AWAITED_RETRIES_MAX: usize = 10_000;
 
-struct Queued {
-    lane: Lane,
+struct PendingAck {
+    key: OrderingKey,
     sequence: Option<u32>,
     base_offset: oneshot::Receiver<wadi_api::Result<u64>>,
 }
 
-/// For each lane of one connection, the sequence that its producer has been told to send again.
+/// For each ordering key of one connection, the sequence that its producer has been told to send again.
 #[derive(Default)]
-pub struct Stalled(Mutex<HashMap<Lane, u32>>);
+pub struct AwaitedRetries(Mutex<HashMap<OrderingKey, u32>>);
 
-impl Stalled {
-    /// The batches behind a stalled one are early through no fault of theirs. Clients take some of Kafka's sequence
-    /// errors for lost data, and stop, so these batches are just told to come again as well.
-    fn judge(&self, lane: Lane, sequence: u32, outcome: &mut wadi_api::Result<u64>) {
-        let mut stalled = self.0.lock();
+impl AwaitedRetries {
+    /// The batches behind one that must be retried are out of order through no fault of theirs. Clients take some of
+    /// Kafka's sequence errors for lost data, and stop, so these batches are just told to come again as well.
+    fn observe(&self, key: OrderingKey, sequence: u32, outcome: &mut wadi_api::Result<u64>) {
+        let mut retries = self.0.lock();
         match outcome {
-            Err(error) if errors::is_passing(error) || error.written == Some(Written::Maybe) => {
-                if stalled.len() < STALLED_MAX {
-                    stalled.entry(lane).or_insert(sequence);
+            Err(error) if errors::is_transient(error) || error.written == Some(Written::Maybe) => {
+                if retries.len() < AWAITED_RETRIES_MAX {
+                    retries.entry(key).or_insert(sequence);
                 }
             }
-            Err(error) if is_early(error) && stalled.get(&lane).is_some_and(|first| *first != sequence) => {
+            Err(error) if is_out_of_order(error) && retries.get(&key).is_some_and(|first| *first != sequence) => {
                 *error = Error::unavailable("an earlier batch is not written yet").not_written();
             }
-            _ => drop(stalled.remove(&lane)),
+            _ => drop(retries.remove(&key)),
         }
     }
 }
@@ -75,50 +75,54 @@ pub fn init_producer_id(client: &Client, request: InitProducerIdRequest) -> Init
 }
 
 /// The batches are queued by the time that this returns, which keeps them in the order of their requests.
-pub fn produce<'a>(session: &Session, stalled: &'a Stalled, request: Request) -> Result<Answer<'a>> {
-    let envelope = request.envelope();
+pub fn produce<'a>(
+    context: &ConnectionContext,
+    retries: &'a AwaitedRetries,
+    request: Request,
+) -> Result<ResponseFuture<'a>> {
+    let responder = request.responder();
     let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = legacy::decode(&request)?;
     let refusal = match acks {
         _ if transactional_id.is_some() => Some(no_transactions()),
         -1..=1 => None,
         _ => Some(Failure::new(Kafka::InvalidRequiredAcks, "acks must be 0, 1 or all")),
     };
-    let deadline = Instant::now() + Duration::from_millis(timeout_ms.clamp(PATIENCE_MS.0, PATIENCE_MS.1) as u64);
+    let deadline = Instant::now() + Duration::from_millis(timeout_ms.clamp(TIMEOUT_MS.0, TIMEOUT_MS.1) as u64);
     let mut topics = Vec::new();
     for topic in topic_data {
         let name: Arc<str> = topic.name.as_str().into();
         let partitions = topic.partition_data.into_iter().map(|data| match &refusal {
             Some(refusal) => (data.index, Err(refusal.clone())),
-            None => (data.index, enqueue(session, &name, data.index, data.records.unwrap_or_default(), deadline)),
+            None => (data.index, enqueue(context, &name, data.index, data.records.unwrap_or_default(), deadline)),
         });
         topics.push((name.clone(), partitions.collect::<Vec<_>>()));
     }
-    let answer = async move {
+    let respond = async move {
         let mut response = ProduceResponse::default();
         for (name, partitions) in topics {
             let mut topic = TopicProduceResponse::default().with_name(topic_name(&name));
             for (index, queued) in partitions {
-                let outcome = settle(stalled, queued, deadline).await;
+                let outcome = await_offset(retries, queued, deadline).await;
                 if let (0, Err(failure)) = (acks, &outcome) {
                     // Kafka's only way to tell a producer that wants no answers.
                     bail!("a write with acks=0 failed: {}", failure.detail);
                 }
-                topic.partition_responses.push(answer(index, outcome));
+                topic.partition_responses.push(partition_response(index, outcome));
             }
             response.responses.push(topic);
         }
-        (acks != 0).then(|| legacy::encode(envelope, response)).transpose()
+        (acks != 0).then(|| legacy::encode(responder, response)).transpose()
     };
-    Ok(answer.boxed())
+    Ok(respond.boxed())
 }
 
 fn enqueue(
-    session: &Session,
+    context: &ConnectionContext,
     topic: &Arc<str>,
     partition: i32,
     records: Bytes,
     deadline: Instant,
-) -> Result<Queued, Failure> {
+) -> Result<PendingAck, Failure> {
     check_name("topic", topic).map_err(|error| Failure::new(Kafka::InvalidTopicException, error.detail))?;
     let partition = u32::try_from(partition)
         .map_err(|_| Failure::new(Kafka::UnknownTopicOrPartition, "a partition cannot be negative"))?;
@@ -132,12 +136,13 @@ fn enqueue(
         producer = Some(ProducerId { id: kafka.id as u64, epoch: kafka.epoch as u32 });
         routed.sequence = Some(kafka.base_sequence as u32);
     }
-    let sender =
-        producer.map_or(Sender::Connection(session.peer), |ProducerId { id, epoch }| Sender::Idempotent { id, epoch });
-    let (lane, sequence) = (Lane { sender, topic: topic.clone(), partition }, routed.sequence);
+    let writer =
+        producer.map_or(Writer::Connection(context.peer), |ProducerId { id, epoch }| Writer::Idempotent { id, epoch });
+    let (key, sequence) = (OrderingKey { writer, topic: topic.clone(), partition }, routed.sequence);
     let (reply, base_offset) = oneshot::channel();
-    session.upstream.gatherer.push(&lane, Job { producer, routed, deadline, reply, doubt: Doubt::None });
-    Ok(Queued { lane, sequence, base_offset })
+    let batch = PendingBatch { producer, routed, deadline, reply, maybe_written: MaybeWritten::No };
+    context.upstream.accumulator.push(&key, batch);
+    Ok(PendingAck { key, sequence, base_offset })
 }
 
 fn only_batch(records: Bytes) -> Result<Batch, Failure> {
@@ -151,20 +156,24 @@ fn only_batch(records: Bytes) -> Result<Batch, Failure> {
     }
 }
 
-async fn settle(stalled: &Stalled, queued: Result<Queued, Failure>, deadline: Instant) -> Result<u64, Failure> {
-    let Queued { lane, sequence, base_offset } = queued?;
+async fn await_offset(
+    retries: &AwaitedRetries,
+    queued: Result<PendingAck, Failure>,
+    deadline: Instant,
+) -> Result<u64, Failure> {
+    let PendingAck { key, sequence, base_offset } = queued?;
     let mut outcome = match timeout_at(deadline, base_offset).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(_)) => Err(Error::new(Code::Internal, "the write ended without an answer").maybe_written()),
         Err(_) => Err(Error::unavailable("the write did not finish within the request's timeout").maybe_written()),
     };
     if let Some(sequence) = sequence {
-        stalled.judge(lane, sequence, &mut outcome);
+        retries.observe(key, sequence, &mut outcome);
     }
     outcome.map_err(|error| errors::of_produce(&error))
 }
 
-fn answer(index: i32, outcome: Result<u64, Failure>) -> PartitionProduceResponse {
+fn partition_response(index: i32, outcome: Result<u64, Failure>) -> PartitionProduceResponse {
     let (code, message) = errors::fields(&outcome);
     // Without a start offset, Java's producer repeats the batch instead of starting a new epoch.
     let log_start_offset = if code == Kafka::UnknownProducerId.code() { 0 } else { -1 };

@@ -27,7 +27,7 @@ use crate::limits::PARALLEL_CALLS;
 use crate::upstream::Upstream;
 
 /// Stands for the default partition count, and for a partition's end.
-const UNSTATED: i64 = -1;
+const UNSPECIFIED: i64 = -1;
 
 pub async fn create(upstream: &Upstream, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let created = concurrently(
@@ -54,7 +54,7 @@ async fn create_one(upstream: &Upstream, topic: &CreatableTopic, validate_only: 
     if !topic.assignments.is_empty() {
         return Err(no_replicas());
     }
-    let partitions = if i64::from(topic.num_partitions) == UNSTATED { 1 } else { checked(topic.num_partitions, 1)? };
+    let partitions = if i64::from(topic.num_partitions) == UNSPECIFIED { 1 } else { checked(topic.num_partitions, 1)? };
     let configs = topic.configs.iter().map(|config| (config.name.as_str(), config.value.as_deref()));
     let mut settings = settings::from_kafka(configs, &TopicConfig::default())?;
     settings.partitions = Some(partitions);
@@ -145,7 +145,7 @@ async fn truncate(client: &Client, topic: &str, asked: &DeleteRecordsPartition) 
     let described = client.describe_topic(topic).await.map_err(failure)?;
     let offsets = described.partitions.iter().find(|one| i64::from(one.partition) == i64::from(asked.partition_index));
     let offsets = offsets.ok_or_else(|| Failure::new(Kafka::UnknownTopicOrPartition, "there is no such partition"))?;
-    let before = if asked.offset == UNSTATED { Some(offsets.end_offset) } else { u64::try_from(asked.offset).ok() };
+    let before = if asked.offset == UNSPECIFIED { Some(offsets.end_offset) } else { u64::try_from(asked.offset).ok() };
     let before = before.filter(|before| *before <= offsets.end_offset);
     let before = before.ok_or_else(|| Failure::new(Kafka::OffsetOutOfRange, "the offset is outside the partition"))?;
     Ok(client.truncate(topic, offsets.partition, before).await.map_err(failure)?.start_offset)

@@ -12,7 +12,7 @@ const TOMBSTONE_RETENTION_MS: &str = "delete.retention.ms";
 /// Wadi always behaves so.
 pub const FIXED: [(&str, &str); 2] = [("compression.type", "producer"), ("message.timestamp.type", "CreateTime")];
 /// These tune replicas and segment files, of which there are none. Tools set them out of habit.
-const MOOT: [&str; 4] = ["min.insync.replicas", "unclean.leader.election.enable", "segment.bytes", "segment.ms"];
+const IGNORED: [&str; 4] = ["min.insync.replicas", "unclean.leader.election.enable", "segment.bytes", "segment.ms"];
 
 fn invalid(detail: impl Into<String>) -> Failure {
     Failure::new(ResponseError::InvalidConfig, detail)
@@ -53,7 +53,7 @@ pub fn from_kafka<'a>(
             RETENTION_MS => settings.retention_ms = number(defaults.retention_ms)?,
             RETENTION_BYTES => settings.retention_bytes = number(defaults.retention_bytes)?,
             TOMBSTONE_RETENTION_MS => settings.tombstone_retention_ms = number(defaults.tombstone_retention_ms)?,
-            _ if MOOT.contains(&name) => {}
+            _ if IGNORED.contains(&name) => {}
             _ => match FIXED.iter().find(|(fixed, _)| *fixed == name) {
                 Some((_, fixed)) if value.is_none_or(|value| value == *fixed) => {}
                 Some((_, fixed)) => return Err(invalid(format!("{name} can only be {fixed}"))),

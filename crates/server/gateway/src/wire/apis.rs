@@ -12,7 +12,7 @@ use kafka_protocol::messages::ApiKey::{self, *};
 use kafka_protocol::messages::ApiVersionsResponse;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 
-use super::response::Envelope;
+use super::response::Responder;
 use super::shape::{BYTE, BYTES, Field, INT, INTS, LONG, SHORT, TEXT, TEXTS, structs};
 
 const FETCHED_PARTITION: &[Field] = &[INT, INT.since(9), LONG, INT.since(12), LONG.since(5), INT];
@@ -59,7 +59,7 @@ pub(super) fn shape(key: ApiKey, version: i16) -> Option<&'static [Field]> {
 }
 
 /// Answers `ApiVersions`.
-pub fn advertise(mut envelope: Envelope) -> Result<Vec<u8>> {
+pub fn advertise(mut responder: Responder) -> Result<Vec<u8>> {
     let apis = APIS.iter().map(|(key, versions, _)| {
         ApiVersion::default()
             .with_api_key(*key as i16)
@@ -67,8 +67,8 @@ pub fn advertise(mut envelope: Envelope) -> Result<Vec<u8>> {
             .with_max_version(*versions.end())
     });
     let mut response = ApiVersionsResponse::default().with_api_keys(apis.collect());
-    if shape(ApiVersions, envelope.version).is_none() {
-        (envelope.version, response.error_code) = (0, ResponseError::UnsupportedVersion.code());
+    if shape(ApiVersions, responder.version).is_none() {
+        (responder.version, response.error_code) = (0, ResponseError::UnsupportedVersion.code());
     }
-    envelope.reply(response)
+    responder.reply(response)
 }

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 
-pub use response::{Answer, Envelope};
+pub use response::{Responder, ResponseFuture};
 
 /// A request of a supported API and version, whose lengths and counts are known to fit its frame.
 pub struct Request {
@@ -53,12 +53,12 @@ impl Request {
         &self.body
     }
 
-    pub fn envelope(&self) -> Envelope {
-        Envelope { key: self.key, version: self.version, correlation_id: self.correlation_id }
+    pub fn responder(&self) -> Responder {
+        Responder { key: self.key, version: self.version, correlation_id: self.correlation_id }
     }
 
     pub fn reply(&self, response: impl Encodable) -> Result<Vec<u8>> {
-        self.envelope().reply(response)
+        self.responder().reply(response)
     }
 }
 

@@ -6,17 +6,17 @@ use kafka_protocol::messages::{ApiKey, ResponseHeader};
 use kafka_protocol::protocol::Encodable;
 
 /// Gives the response, if one is due. An error closes the connection.
-pub type Answer<'a> = BoxFuture<'a, Result<Option<Vec<u8>>>>;
+pub type ResponseFuture<'a> = BoxFuture<'a, Result<Option<Vec<u8>>>>;
 
 /// All that a response needs of its request.
 #[derive(Clone, Copy)]
-pub struct Envelope {
+pub struct Responder {
     pub(super) key: ApiKey,
     pub version: i16,
     pub(super) correlation_id: i32,
 }
 
-impl Envelope {
+impl Responder {
     pub fn reply(self, response: impl Encodable) -> Result<Vec<u8>> {
         self.reply_with(|out| {
             out.reserve(response.compute_size(self.version)?);

@@ -24,31 +24,31 @@ pub fn join_request(group: &str, protocol: &str) -> JoinGroupRequest {
         .with_protocols(vec![protocol])
 }
 
-pub fn commit_request(group: &str, places: &[(&str, i32)]) -> OffsetCommitRequest {
+pub fn commit_request(group: &str, partitions: &[(&str, i32)]) -> OffsetCommitRequest {
     let topic = |&(topic, partition): &(&str, i32)| {
         let partition = OffsetCommitRequestPartition::default().with_partition_index(partition);
         OffsetCommitRequestTopic::default()
             .with_name(text(topic))
             .with_partitions(vec![partition.with_committed_offset(3)])
     };
-    OffsetCommitRequest::default().with_group_id(text(group)).with_topics(places.iter().map(topic).collect())
+    OffsetCommitRequest::default().with_group_id(text(group)).with_topics(partitions.iter().map(topic).collect())
 }
 
 struct Member {
     kafka: Kafka,
-    terms: JoinGroupRequest,
+    request: JoinGroupRequest,
     joined: JoinGroupResponse,
 }
 
 impl Member {
     async fn new(wadi: &Deployment) -> Self {
-        Self { kafka: wadi.connect().await, terms: join_request("g", "range"), joined: Default::default() }
+        Self { kafka: wadi.connect().await, request: join_request("g", "range"), joined: Default::default() }
     }
 
     async fn join(&mut self) -> i16 {
         loop {
-            self.joined = self.kafka.call(7, &self.terms).await;
-            self.terms.member_id = self.joined.member_id.clone();
+            self.joined = self.kafka.call(7, &self.request).await;
+            self.request.member_id = self.joined.member_id.clone();
             if self.joined.error_code != MemberIdRequired.code() {
                 return self.joined.error_code;
             }
@@ -64,23 +64,23 @@ impl Member {
         let request = SyncGroupRequest::default()
             .with_group_id(text("g"))
             .with_generation_id(self.joined.generation_id)
-            .with_member_id(self.terms.member_id.clone())
+            .with_member_id(self.request.member_id.clone())
             .with_assignments(assignments.collect());
         let response = self.kafka.call(5, &request).await;
         (response.error_code, response.assignment)
     }
 
-    async fn settle(&mut self) {
+    async fn join_and_sync(&mut self) {
         assert_eq!(self.join().await, 0);
-        assert_eq!(self.sync().await, (0, self.terms.member_id.clone().into()));
+        assert_eq!(self.sync().await, (0, self.request.member_id.clone().into()));
     }
 
     async fn heartbeat(&mut self) -> i16 {
         let request = HeartbeatRequest::default()
             .with_group_id(text("g"))
             .with_generation_id(self.joined.generation_id)
-            .with_member_id(self.terms.member_id.clone())
-            .with_group_instance_id(self.terms.group_instance_id.clone());
+            .with_member_id(self.request.member_id.clone())
+            .with_group_instance_id(self.request.group_instance_id.clone());
         self.kafka.call(4, &request).await.error_code
     }
 
@@ -96,8 +96,8 @@ impl Member {
 
     async fn commit(&mut self, generation: i32) -> i16 {
         let request = commit_request("g", &[("t", 0)]).with_generation_id_or_member_epoch(generation);
-        let request = request.with_group_instance_id(self.terms.group_instance_id.clone());
-        let response = self.kafka.call(8, &request.with_member_id(self.terms.member_id.clone())).await;
+        let request = request.with_group_instance_id(self.request.group_instance_id.clone());
+        let response = self.kafka.call(8, &request.with_member_id(self.request.member_id.clone())).await;
         response.topics[0].partitions[0].error_code
     }
 
@@ -114,8 +114,8 @@ impl Member {
 /// A leader and a follower in generation 2, which is not yet assigned.
 async fn pair(wadi: &Deployment, adjust: impl Fn(&mut JoinGroupRequest, &mut JoinGroupRequest)) -> (Member, Member) {
     let (mut leader, mut follower) = (Member::new(wadi).await, Member::new(wadi).await);
-    adjust(&mut leader.terms, &mut follower.terms);
-    leader.settle().await;
+    adjust(&mut leader.request, &mut follower.request);
+    leader.join_and_sync().await;
     leader.admit(&mut follower).await;
     assert_eq!((leader.joined.members.len(), follower.joined.members.len()), (2, 0));
     (leader, follower)
@@ -129,7 +129,7 @@ async fn many_members_that_join_at_once_agree_on_one_generation() {
         assert_eq!(member.join().await, 0);
         let (code, assignment) = member.sync().await;
         if code == 0 && wadi.admin().describe_group("g").await.unwrap().members.len() == 12 {
-            assert_eq!(assignment, member.terms.member_id.as_bytes());
+            assert_eq!(assignment, member.request.member_id.as_bytes());
             if member.heartbeat().await == 0 {
                 break;
             }
@@ -163,7 +163,8 @@ async fn a_commit_that_stalls_across_a_rebalance_is_refused() {
     let (mut leader, mut follower) = pair(&wadi, |_, _| {}).await;
     leader.sync().await;
     let gate = wadi.hold("/commit");
-    let leave = LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(follower.terms.member_id.clone());
+    let leave =
+        LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(follower.request.member_id.clone());
     let evict = async {
         gate.reached().await;
         assert_eq!((leader.kafka.call(1, &leave).await.error_code, leader.join().await), (0, 0));
@@ -176,14 +177,14 @@ async fn a_commit_that_stalls_across_a_rebalance_is_refused() {
 async fn a_commit_that_stalls_until_a_new_group_reaches_its_generation_is_refused() {
     let wadi = Deployment::new().await;
     let (mut old, mut new) = (Member::new(&wadi).await, Member::new(&wadi).await);
-    old.settle().await;
+    old.join_and_sync().await;
     let gate = wadi.hold("/commit");
-    let leave = LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(old.terms.member_id.clone());
+    let leave = LeaveGroupRequest::default().with_group_id(text("g")).with_member_id(old.request.member_id.clone());
     let start_over = async {
         gate.reached().await;
         assert_eq!(new.kafka.call(1, &leave).await.error_code, 0);
         wadi.admin().delete_group("g").await.unwrap();
-        new.settle().await;
+        new.join_and_sync().await;
         gate.release();
     };
     assert_eq!(tokio::join!(old.commit(1), start_over).0, UnknownMemberId.code());
@@ -194,7 +195,7 @@ async fn a_commit_that_stalls_until_a_new_group_reaches_its_generation_is_refuse
 async fn a_negative_offset_resets_the_committed_one() {
     let wadi = Deployment::new().await;
     let mut member = Member::new(&wadi).await;
-    member.settle().await;
+    member.join_and_sync().await;
     member.kafka.produce(batch("deleted")).await;
     wadi.admin().truncate("t", 0, 1).await.unwrap();
     for (generation, partition, offset, error, committed) in [
@@ -204,7 +205,7 @@ async fn a_negative_offset_resets_the_committed_one() {
         (1, 0, -2, 0, Some(1)),
         (1, 0, -1, 0, None),
     ] {
-        let mut request = commit_request("g", &[("t", partition)]).with_member_id(member.terms.member_id.clone());
+        let mut request = commit_request("g", &[("t", partition)]).with_member_id(member.request.member_id.clone());
         request.generation_id_or_member_epoch = generation;
         request.topics[0].partitions[0].committed_offset = offset;
         assert_eq!(member.kafka.call(8, &request).await.topics[0].partitions[0].error_code, error);
@@ -218,7 +219,7 @@ async fn a_silent_member_is_evicted_and_must_start_afresh() {
     let (mut leader, mut follower) = pair(&wadi, |_, follower| follower.session_timeout_ms = 2_000).await;
     leader.sync().await;
     leader.await_rebalance().await;
-    leader.settle().await;
+    leader.join_and_sync().await;
     assert_eq!(leader.joined.members.len(), 1);
     assert_eq!(
         [follower.heartbeat().await, follower.commit(2).await, follower.join().await],
@@ -229,12 +230,12 @@ async fn a_silent_member_is_evicted_and_must_start_afresh() {
 #[tokio::test]
 async fn a_member_that_waits_longer_than_its_session_stays_and_one_that_never_joins_goes() {
     let wadi = Deployment::new().await;
-    let (mut stuck, mut patient) = (Member::new(&wadi).await, Member::new(&wadi).await);
-    (stuck.terms.rebalance_timeout_ms, patient.terms.rebalance_timeout_ms) = (3_000, 3_000);
-    patient.terms.session_timeout_ms = 2_000;
-    stuck.settle().await;
-    patient.settle().await;
-    assert_eq!((patient.joined.members.len(), stuck.heartbeat().await), (1, UnknownMemberId.code()));
+    let (mut stuck, mut waiting) = (Member::new(&wadi).await, Member::new(&wadi).await);
+    (stuck.request.rebalance_timeout_ms, waiting.request.rebalance_timeout_ms) = (3_000, 3_000);
+    waiting.request.session_timeout_ms = 2_000;
+    stuck.join_and_sync().await;
+    waiting.join_and_sync().await;
+    assert_eq!((waiting.joined.members.len(), stuck.heartbeat().await), (1, UnknownMemberId.code()));
 }
 
 #[tokio::test]
@@ -245,8 +246,8 @@ async fn a_leader_that_never_assigns_is_replaced() {
     })
     .await;
     assert_eq!(follower.sync().await.0, RebalanceInProgress.code());
-    follower.settle().await;
-    assert_eq!(follower.joined.leader, follower.terms.member_id);
+    follower.join_and_sync().await;
+    assert_eq!(follower.joined.leader, follower.request.member_id);
 }
 
 #[tokio::test]
@@ -256,7 +257,7 @@ async fn a_follower_gets_its_assignment_though_the_leader_has_already_joined_aga
     leader.sync().await;
     let late = async {
         follower.await_rebalance().await;
-        assert_eq!(follower.sync().await, (0, follower.terms.member_id.clone().into()));
+        assert_eq!(follower.sync().await, (0, follower.request.member_id.clone().into()));
         follower.join().await
     };
     assert_eq!(tokio::join!(leader.join(), late), (0, 0));
@@ -269,9 +270,9 @@ async fn a_static_member_restarts_without_a_rebalance_and_fences_its_older_self(
     leader.sync().await;
     assert_eq!(old.heartbeat().await, 0);
     let mut new = Member::new(&wadi).await;
-    new.terms.group_instance_id = Some(text("pod-1"));
+    new.request.group_instance_id = Some(text("pod-1"));
     assert_eq!((new.join().await, new.joined.generation_id), (0, 2));
-    assert_eq!(new.sync().await, (0, old.terms.member_id.clone().into()));
+    assert_eq!(new.sync().await, (0, old.request.member_id.clone().into()));
     assert_eq!((leader.heartbeat().await, old.heartbeat().await), (0, FencedInstanceId.code()));
 }
 
@@ -281,7 +282,7 @@ async fn a_static_member_that_is_replaced_while_its_commit_travels_is_fenced() {
     let (mut leader, mut old) = pair(&wadi, |_, follower| follower.group_instance_id = Some(text("pod-1"))).await;
     leader.sync().await;
     let mut new = Member::new(&wadi).await;
-    new.terms.group_instance_id = Some(text("pod-1"));
+    new.request.group_instance_id = Some(text("pod-1"));
     let gate = wadi.hold("/commit");
     let restart = async {
         gate.reached().await;
@@ -297,7 +298,7 @@ async fn a_static_member_that_is_replaced_while_its_commit_travels_is_fenced() {
 async fn a_steady_heartbeat_is_one_call() {
     let wadi = Deployment::new().await;
     let mut member = Member::new(&wadi).await;
-    member.settle().await;
+    member.join_and_sync().await;
     member.heartbeat().await;
     let before = wadi.calls("");
     assert_eq!((member.heartbeat().await, wadi.calls("") - before), (0, 1));
@@ -307,7 +308,7 @@ async fn a_steady_heartbeat_is_one_call() {
 async fn joins_that_cannot_work_are_refused() {
     let wadi = Deployment::new().await;
     let mut member = Member::new(&wadi).await;
-    member.settle().await;
+    member.join_and_sync().await;
     wadi.admin().poll_group("polled", &Poll { topics: vec!["t".into()], ..Poll::default() }).await.unwrap();
     let mut huge = join_request("other", "range");
     huge.protocols[0].metadata = vec![0; 400_000].into();

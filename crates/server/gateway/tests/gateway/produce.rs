@@ -58,7 +58,7 @@ async fn a_pipeline_keeps_its_order_through_slow_and_refused_calls() {
 }
 
 #[tokio::test]
-async fn a_refused_batch_does_not_take_its_company_with_it() {
+async fn a_refused_batch_does_not_fail_the_others_in_its_request() {
     let wadi = Deployment::new().await;
     let mut kafka = Kafka::connect(lingering(&wadi).await).await;
     let transactional = patched(&batch("bad"), 21, &[0, 0x10]);
@@ -82,7 +82,7 @@ async fn a_lost_reply_is_an_unknown_outcome_and_is_not_repeated() {
 }
 
 #[tokio::test]
-async fn a_lost_reply_to_an_idempotent_batch_is_settled_by_repeating_it() {
+async fn an_idempotent_batch_is_repeated_after_a_lost_reply() {
     let wadi = Deployment::new().await;
     wadi.inject("/appends", Fault::LoseReply);
     assert_eq!(wadi.connect().await.produce(sequenced("once", 7, 0, 0)).await, (0, 0));

@@ -27,7 +27,7 @@ use wadi_sim::Gate;
 
 pub const ADMIN_KEY: &str = "admin";
 /// Only so that a hang fails.
-const PATIENCE: Duration = Duration::from_secs(60);
+const HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Fault {
     /// The request takes effect.
@@ -147,7 +147,7 @@ impl Kafka {
 
     /// `None` once the gateway has closed the connection.
     pub async fn receive_frame(&mut self) -> Option<Bytes> {
-        let length = timeout(PATIENCE, self.socket.read_u32()).await.expect("the gateway hangs").ok()?;
+        let length = timeout(HANG_TIMEOUT, self.socket.read_u32()).await.expect("the gateway hangs").ok()?;
         let mut frame = vec![0; length as usize];
         self.socket.read_exact(&mut frame).await.unwrap();
         Some(frame.into())
