@@ -1,6 +1,7 @@
 //! The classic protocol's state machine. It does no I/O, and its times are the deployment's.
 //!
-//! [`Group`] is stored as JSON, and gateways of different releases share it.
+//! [`Group`] is stored as JSON, and gateways of different releases share it. An unknown field is refused, because a
+//! gateway that went on would disobey it, and erase it with its next write.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +17,7 @@ use crate::errors::Outcome;
 const FIRST_JOIN_DELAY_MS: i64 = 500;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Group {
     pub generation: i32,
     pub phase: Phase,
@@ -27,7 +29,7 @@ pub struct Group {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Phase {
     #[default]
     Empty,
@@ -44,6 +46,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Member {
     pub id: String,
     /// Set for a static member, which keeps its place across a restart.

@@ -20,6 +20,7 @@ const RETRY_FOR: Duration = Duration::from_secs(15);
 const BACKOFF: Backoff = Backoff::doubling(10, 4_000);
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Document<G> {
     format: u32,
     group: G,
@@ -89,9 +90,10 @@ fn decode(text: &str) -> anyhow::Result<Group> {
     if text.is_empty() {
         return Ok(Group::default());
     }
-    let Document::<serde_json::Value> { format, group } = serde_json::from_str(text)?;
+    let unknown = |error| anyhow::anyhow!("a newer gateway wrote it, or it is damaged: {error}");
+    let Document::<serde_json::Value> { format, group } = serde_json::from_str(text).map_err(unknown)?;
     anyhow::ensure!(format == FORMAT, "a newer gateway wrote it, in format {format}");
-    Ok(serde_json::from_value(group)?)
+    serde_json::from_value(group).map_err(unknown)
 }
 
 /// The deployment reads the generation to fence commits, and the members to describe the group.
@@ -141,5 +143,15 @@ mod tests {
     fn a_newer_format_is_left_alone() {
         let error = decode(r#"{"format":2,"group":[]}"#).unwrap_err();
         assert!(error.to_string().contains("newer gateway"));
+    }
+
+    #[test]
+    fn an_unknown_field_is_refused_by_name_at_every_level() {
+        for field in ["format", "generation", "earliest_ms", "id"] {
+            let newer = FORMAT_1.replace(&format!(r#"{{"{field}""#), &format!(r#"{{"later":1,"{field}""#));
+            let error = decode(&newer).unwrap_err().to_string();
+            assert!(error.contains("newer gateway") && error.contains("unknown field `later`"), "{error}");
+        }
+        assert!(decode(&FORMAT_1.replace("joining", "later")).unwrap_err().to_string().contains("`later`"));
     }
 }

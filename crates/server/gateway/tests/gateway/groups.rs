@@ -305,6 +305,19 @@ async fn a_steady_heartbeat_is_one_call() {
 }
 
 #[tokio::test]
+async fn a_group_with_a_newer_gateways_field_is_refused_and_left_as_it_is() {
+    let wadi = Deployment::new().await;
+    let mut member = Member::new(&wadi).await;
+    member.join_and_sync().await;
+    let mut newer = wadi.admin().classic_group("g").await.unwrap().state;
+    newer.document = newer.document.replace(r#""joined""#, r#""rack":"a","joined""#);
+    newer.version = wadi.admin().put_classic_group("g", &newer).await.unwrap().version;
+    let codes = [member.heartbeat().await, member.commit(1).await, member.join().await];
+    assert_eq!(codes, [UnknownServerError.code(); 3]);
+    assert_eq!(wadi.admin().classic_group("g").await.unwrap().state, newer);
+}
+
+#[tokio::test]
 async fn joins_that_cannot_work_are_refused() {
     let wadi = Deployment::new().await;
     let mut member = Member::new(&wadi).await;
