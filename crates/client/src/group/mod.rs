@@ -1,9 +1,9 @@
 //! Consumer groups.
 
 mod calls;
-mod ledger;
 mod options;
 mod session;
+mod tracker;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use tokio::task::JoinHandle;
 use wadi_api::Result;
 use wadi_api::record::ConsumedRecord;
 
-use ledger::Claim;
 pub use options::{GroupEvent, GroupOptions};
 pub(crate) use session::Session;
+use tracker::Ownership;
 
 use crate::{Client, Transaction};
 
@@ -42,7 +42,7 @@ pub struct GroupConsumer {
 #[derive(Clone, Debug)]
 pub struct GroupRecord {
     consumed: ConsumedRecord,
-    claim: Arc<Claim>,
+    ownership: Arc<Ownership>,
 }
 
 impl Deref for GroupRecord {
@@ -56,12 +56,12 @@ impl Deref for GroupRecord {
 impl GroupRecord {
     /// Says that the record is processed. It is committed once all before it in its partition are too.
     pub fn ack(&self) {
-        self.claim.ack(self.consumed.record.offset);
+        self.ownership.ack(self.consumed.record.offset);
     }
 
     /// Whether its partition has been lost. Then it will be delivered again, and work on it can stop.
     pub fn is_lost(&self) -> bool {
-        self.claim.is_lost()
+        self.ownership.is_lost()
     }
 }
 
@@ -107,12 +107,12 @@ impl GroupConsumer {
 
     /// The topics and partitions that it owns.
     pub fn assignment(&self) -> Vec<(Arc<str>, u32)> {
-        self.session.ledger.lock().partitions.keys().cloned().collect()
+        self.session.tracker.lock().partitions.keys().cloned().collect()
     }
 
     /// With [`GroupOptions::stop_at_end`], whether the group has committed all that it set out to read.
     pub fn is_finished(&self) -> bool {
-        self.session.ledger.lock().is_finished
+        self.session.tracker.lock().is_finished
     }
 
     /// Commits what is acknowledged, and hands the partitions to the other members at once.

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use wadi_api::group::{Commit, Leave, Poll};
 use wadi_api::{Code, Error, Result};
 
-use super::ledger::{Key, Ledger};
+use super::tracker::{Key, OffsetTracker};
 use super::{GroupOptions, GroupRecord};
 use crate::Client;
 
@@ -23,11 +23,11 @@ pub(crate) struct Session {
     pub client: Client,
     pub group: String,
     pub(super) member: String,
-    pub(super) ledger: Mutex<Ledger>,
+    pub(super) tracker: Mutex<OffsetTracker>,
     topics: Vec<String>,
     options: GroupOptions,
     /// Held for each call that moves the cursor, so that none starts from a stale one.
-    turn: tokio::sync::Mutex<()>,
+    cursor_lock: tokio::sync::Mutex<()>,
     times: Mutex<Times>,
 }
 
@@ -48,19 +48,19 @@ impl Session {
             client,
             group: group.into(),
             member,
-            ledger: Mutex::new(Ledger::new(options.transactional)),
+            tracker: Mutex::new(OffsetTracker::new(options.transactional)),
             topics,
             options,
-            turn: tokio::sync::Mutex::default(),
+            cursor_lock: tokio::sync::Mutex::default(),
             times: Mutex::new(Times { answered: now, lease_ends: now, active: now }),
         }
     }
 
-    /// Changes the ledger, and then tells the application what that meant.
-    fn update<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut ledger = self.ledger.lock();
-        let (outcome, events) = (change(&mut ledger), std::mem::take(&mut ledger.events));
-        drop(ledger);
+    /// Changes the tracker, and then tells the application what that meant.
+    fn update<T>(&self, change: impl FnOnce(&mut OffsetTracker) -> T) -> T {
+        let mut tracker = self.tracker.lock();
+        let (outcome, events) = (change(&mut tracker), std::mem::take(&mut tracker.events));
+        drop(tracker);
         if let Some(listener) = &self.options.listener {
             events.into_iter().for_each(|event| listener(event));
         }
@@ -68,17 +68,17 @@ impl Session {
     }
 
     pub(super) async fn poll(&self) -> Result<Vec<GroupRecord>> {
-        let _turn = self.turn.lock().await;
+        let _cursor = self.cursor_lock.lock().await;
         self.times.lock().active = Instant::now();
-        if self.options.stop_at_end && self.ledger.lock().ends.is_none() {
+        if self.options.stop_at_end && self.tracker.lock().ends.is_none() {
             let ends = self.ends().await?;
-            self.ledger.lock().ends = Some(ends);
+            self.tracker.lock().ends = Some(ends);
         }
-        let is_at_end = self.ledger.lock().is_at_end();
-        let records = self.exchange(&self.client, !is_at_end).await;
+        let is_at_end = self.tracker.lock().is_at_end();
+        let records = self.poll_once(&self.client, !is_at_end).await;
         self.times.lock().active = Instant::now();
         if is_at_end && records.is_ok() {
-            self.look_for_end().await?;
+            self.check_finished().await?;
         }
         records
     }
@@ -94,13 +94,13 @@ impl Session {
     }
 
     /// The whole group must be done: the share of a member that has died is yet to come to this one.
-    async fn look_for_end(&self) -> Result<()> {
+    async fn check_finished(&self) -> Result<()> {
         let offsets = self.client.group_offsets(&self.group).await?;
         let committed: BTreeMap<Key, u64> =
             offsets.into_iter().map(|one| ((one.topic.into(), one.partition), one.offset)).collect();
-        let is_waiting = self.update(|ledger| {
-            ledger.is_finished = ledger.ends.iter().flatten().all(|(key, end)| committed.get(key) >= Some(end));
-            !ledger.is_finished && ledger.is_at_end()
+        let is_waiting = self.update(|tracker| {
+            tracker.is_finished = tracker.ends.iter().flatten().all(|(key, end)| committed.get(key) >= Some(end));
+            !tracker.is_finished && tracker.is_at_end()
         });
         if is_waiting {
             sleep(END_CHECK_EVERY).await;
@@ -108,10 +108,11 @@ impl Session {
         Ok(())
     }
 
-    /// One poll on the wire. The caller has the turn.
-    async fn exchange(&self, client: &Client, fetches: bool) -> Result<Vec<GroupRecord>> {
-        let (cursor, is_rejoin, sent, release) = self
-            .update(|ledger| (ledger.cursor.clone(), ledger.must_rejoin, ledger.acknowledged(), ledger.releasable()));
+    /// One poll on the wire. The caller holds the cursor lock.
+    async fn poll_once(&self, client: &Client, fetches: bool) -> Result<Vec<GroupRecord>> {
+        let (cursor, is_rejoin, sent, release) = self.update(|tracker| {
+            (tracker.cursor.clone(), tracker.must_rejoin, tracker.acknowledged(), tracker.releasable())
+        });
         if is_rejoin {
             if !fetches {
                 return Ok(Vec::new());
@@ -136,12 +137,12 @@ impl Session {
         };
         let (replies, membership) = match client.poll_group(&self.group, &poll).await {
             Err(error) if error.code == Code::Fenced && !is_rejoin => {
-                self.update(Ledger::abandon);
+                self.update(OffsetTracker::abandon);
                 return Ok(Vec::new());
             }
             // Nobody else has a name that was drawn here, so the rival is a late copy of this member's own join.
             Err(error) if error.code == Code::Fenced && self.options.member.is_none() => {
-                self.update(|ledger| (ledger.cursor, ledger.must_rejoin) = (None, false));
+                self.update(|tracker| (tracker.cursor, tracker.must_rejoin) = (None, false));
                 return Ok(Vec::new());
             }
             polled => polled?,
@@ -158,15 +159,15 @@ impl Session {
         }
         let now = Instant::now();
         let lease_ends = now + Duration::from_millis(membership.lease_ms);
-        let records = self.update(|ledger| {
+        let records = self.update(|tracker| {
             let mut records = Vec::new();
-            ledger.must_rejoin &= !is_rejoin;
-            if !ledger.must_rejoin {
+            tracker.must_rejoin &= !is_rejoin;
+            if !tracker.must_rejoin {
                 let mut times = self.times.lock();
                 (times.answered, times.lease_ends) = (now, lease_ends);
-                ledger.note_committed(&sent, &membership.refused);
-                ledger.follow(membership);
-                read.into_iter().for_each(|(key, read, next)| ledger.deliver(&key, read, next, &mut records));
+                tracker.note_committed(&sent, &membership.refused);
+                tracker.apply_membership(membership);
+                read.into_iter().for_each(|(key, read, next)| tracker.deliver(&key, read, next, &mut records));
             }
             records
         });
@@ -183,15 +184,15 @@ impl Session {
         self.commit_with(&self.client).await
     }
 
-    /// Needs no turn, since it leaves the cursor alone.
+    /// Needs no lock, since it leaves the cursor alone.
     async fn commit_with(&self, client: &Client) -> Result<()> {
-        let (cursor, sent) = self.update(|ledger| (ledger.cursor.clone(), ledger.acknowledged()));
+        let (cursor, sent) = self.update(|tracker| (tracker.cursor.clone(), tracker.acknowledged()));
         if sent.offsets.is_empty() {
             return Ok(());
         }
         let commit = Commit { cursor, offsets: Some(sent.offsets.clone()), ..Commit::default() };
         let committed = client.commit_offsets(&self.group, &commit).await?;
-        self.update(|ledger| ledger.note_committed(&sent, &committed.refused));
+        self.update(|tracker| tracker.note_committed(&sent, &committed.refused));
         self.check_refused(&committed.refused)
     }
 
@@ -204,60 +205,60 @@ impl Session {
     }
 
     pub(super) async fn leave(&self) -> Result<()> {
-        let _turn = self.turn.lock().await;
+        let _cursor = self.cursor_lock.lock().await;
         self.leave_now(&self.client).await
     }
 
     async fn leave_now(&self, client: &Client) -> Result<()> {
-        let (cursor, sent) = self.update(|ledger| (ledger.cursor.clone(), ledger.acknowledged()));
+        let (cursor, sent) = self.update(|tracker| (tracker.cursor.clone(), tracker.acknowledged()));
         let leave = match cursor {
             Some(_) => Leave { cursor, member: None, offsets: Some(sent.offsets.clone()) },
             // A join may have got through, though its reply has not.
             None => Leave { member: Some(self.member.clone()), ..Leave::default() },
         };
         let refused = client.leave_group(&self.group, &leave).await?.refused;
-        self.update(|ledger| {
-            ledger.note_committed(&sent, &refused);
-            ledger.abandon();
+        self.update(|tracker| {
+            tracker.note_committed(&sent, &refused);
+            tracker.abandon();
         });
         self.check_refused(&refused)
     }
 
     pub(super) async fn keep_alive(self: Arc<Self>) {
         let client = self.client.retrying_for(Duration::ZERO);
-        let beat = (self.options.lease / 4).max(Duration::from_millis(100));
+        let interval = (self.options.lease / 4).max(Duration::from_millis(100));
         let mut unacked = 0;
         loop {
-            sleep(COMMIT_EVERY.min(beat / 2)).await;
+            sleep(COMMIT_EVERY.min(interval / 2)).await;
             let now = Instant::now();
-            let is_member = self.update(|ledger| {
+            let is_member = self.update(|tracker| {
                 let mut times = self.times.lock();
-                if std::mem::replace(&mut unacked, ledger.unacked()) != unacked {
+                if std::mem::replace(&mut unacked, tracker.unacked()) != unacked {
                     times.active = now;
                 }
-                if now > times.lease_ends && !ledger.partitions.is_empty() {
-                    ledger.abandon();
+                if now > times.lease_ends && !tracker.partitions.is_empty() {
+                    tracker.abandon();
                 }
-                ledger.cursor.is_some() && !ledger.must_rejoin
+                tracker.cursor.is_some() && !tracker.must_rejoin
             });
-            if is_member && let Ok(Err(error)) = timeout(2 * beat, self.tend(&client, beat.min(HEARTBEAT_EVERY))).await
-            {
+            let heartbeat = self.heartbeat(&client, interval.min(HEARTBEAT_EVERY));
+            if is_member && let Ok(Err(error)) = timeout(2 * interval, heartbeat).await {
                 tracing::debug!(%error, "a heartbeat failed");
             }
         }
     }
 
-    async fn tend(&self, client: &Client, beat: Duration) -> Result<()> {
-        let Ok(_turn) = self.turn.try_lock() else {
+    async fn heartbeat(&self, client: &Client, interval: Duration) -> Result<()> {
+        let Ok(_cursor) = self.cursor_lock.try_lock() else {
             return if self.options.transactional { Ok(()) } else { self.commit_with(client).await };
         };
         let times = *self.times.lock();
-        let has_news =
-            self.update(|ledger| !ledger.acknowledged().offsets.is_empty() || !ledger.releasable().is_empty());
+        let has_changes =
+            self.update(|tracker| !tracker.acknowledged().offsets.is_empty() || !tracker.releasable().is_empty());
         if times.active.elapsed() > self.options.max_idle {
             self.leave_now(client).await?;
-        } else if has_news || times.answered.elapsed() >= beat {
-            self.exchange(client, false).await?;
+        } else if has_changes || times.answered.elapsed() >= interval {
+            self.poll_once(client, false).await?;
         }
         Ok(())
     }
@@ -270,26 +271,26 @@ impl Session {
         if !self.options.transactional {
             return Err(Error::invalid("the consumer was not made with GroupOptions::transactional").not_written());
         }
-        let _turn = self.turn.lock().await;
-        let (cursor, sent) = self.update(|ledger| {
-            (ledger.cursor.clone().filter(|_| !ledger.is_spoiled && !ledger.must_rejoin), ledger.delivered())
+        let _cursor = self.cursor_lock.lock().await;
+        let (cursor, sent) = self.update(|tracker| {
+            (tracker.cursor.clone().filter(|_| !tracker.must_abort && !tracker.must_rejoin), tracker.delivered())
         });
         if cursor.is_none() {
             let detail = "the member lost its partitions, or has none yet; poll again";
             return Err(Error::new(Code::Fenced, detail).not_written());
         }
         let outcome = send(Commit { cursor, offsets: Some(sent.offsets.clone()), ..Commit::default() }).await?;
-        self.update(|ledger| ledger.note_committed(&sent, &[]));
+        self.update(|tracker| tracker.note_committed(&sent, &[]));
         Ok(outcome)
     }
 
     /// Goes back to the committed offsets as a new member, which also fences a commit that is still on its way.
     pub fn rewind(&self) {
-        self.update(|ledger| {
-            if self.options.transactional && !ledger.delivered().offsets.is_empty() {
-                ledger.abandon();
+        self.update(|tracker| {
+            if self.options.transactional && !tracker.delivered().offsets.is_empty() {
+                tracker.abandon();
             }
-            ledger.is_spoiled = false;
+            tracker.must_abort = false;
         });
     }
 }

@@ -25,16 +25,16 @@ pub(super) enum Outcome {
     Written(BTreeMap<u32, u64>),
     Failed(Error),
     /// The records were routed again, into other requests. By partition, then position in the batch.
-    Moved(BTreeMap<u32, Vec<Result<Delivery>>>),
+    Rerouted(BTreeMap<u32, Vec<Result<Delivery>>>),
 }
 
-pub(super) type Announcer = oneshot::Sender<Arc<Outcome>>;
-pub(super) type Listener = Shared<oneshot::Receiver<Arc<Outcome>>>;
+pub(super) type OutcomeSender = oneshot::Sender<Arc<Outcome>>;
+pub(super) type OutcomeReceiver = Shared<oneshot::Receiver<Arc<Outcome>>>;
 
 /// Resolves once a record is durable or has failed. Dropping it does not stop the record.
 #[derive(Clone, Debug)]
 pub struct Delivery {
-    pub(super) outcome: Listener,
+    pub(super) outcome: OutcomeReceiver,
     pub(super) partition: u32,
     pub(super) position: u32,
 }
@@ -62,7 +62,7 @@ impl Future for Delivery {
                     return Poll::Ready(Ok(Ack { partition, offset: bases[&partition] + u64::from(position) }));
                 }
                 Outcome::Failed(error) => return Poll::Ready(Err(error.clone())),
-                Outcome::Moved(moved) => *self = moved[&partition][position as usize].clone()?,
+                Outcome::Rerouted(rerouted) => *self = rerouted[&partition][position as usize].clone()?,
             }
         }
     }

@@ -8,19 +8,19 @@ use tokio::time::{Instant, sleep, sleep_until};
 use wadi_api::produce::{Append, Payload, ProduceReply, RoutedBatch, StartProducer};
 use wadi_api::{Error, Result, Written};
 
-use super::lane::{Lane, Stamp};
-use super::parcel::{Load, Parcel};
+use super::pending::{PendingAppend, RequestSize};
+use super::queue::{JournalQueue, Sequences};
 use super::topic::Topic;
 use super::{Setup, Shared, State};
 use crate::records::mismatch;
 
-/// One attempt at one parcel.
+/// One attempt at one append.
 struct Attempt {
     topic: Arc<str>,
-    lane: usize,
+    journal: usize,
     routing_version: u64,
-    parcel: Arc<Parcel>,
-    stamp: Option<Stamp>,
+    pending: Arc<PendingAppend>,
+    sequences: Option<Sequences>,
     alone: bool,
 }
 
@@ -39,22 +39,22 @@ impl Plan {
     }
 }
 
-/// Runs until the producer has been dropped and every record is settled.
+/// Runs until the producer has been dropped and every record is complete.
 pub(super) async fn drive(shared: Arc<Shared>) {
     loop {
         let (plan, finished) = {
             let mut state = shared.state.lock();
-            (plan(&mut state, &shared.setup), state.dropped && state.ledger.unsettled.is_empty())
+            (plan(&mut state, &shared.setup), state.dropped && state.tracker.incomplete.is_empty())
         };
         shared.progress.notify_waiters();
         if finished {
             return;
         }
-        for request in bundle(plan.attempts, shared.setup.options.request_bytes) {
+        for request in group_into_requests(plan.attempts, shared.setup.options.request_bytes) {
             tokio::spawn(send(shared.clone(), request));
         }
-        for (topic, fruitless) in plan.reloads {
-            tokio::spawn(reload(shared.clone(), topic, fruitless));
+        for (topic, retries) in plan.reloads {
+            tokio::spawn(reload(shared.clone(), topic, retries));
         }
         if plan.renew {
             tokio::spawn(renew(shared.clone()));
@@ -69,51 +69,52 @@ pub(super) async fn drive(shared: Arc<Shared>) {
 
 fn plan(state: &mut State, setup: &Setup) -> Plan {
     let (now, options, mut plan) = (Instant::now(), &setup.options, Plan::default());
-    let State { topics, ledger, .. } = state;
-    for lane in topics.values_mut().flat_map(|topic| &mut topic.lanes) {
-        plan.wake_by(lane.review(now, options, ledger));
+    let State { topics, tracker, .. } = state;
+    for queue in topics.values_mut().flat_map(|topic| &mut topic.queues) {
+        plan.wake_by(queue.expire(now, options, tracker));
     }
-    if let Some(error) = ledger.halted.clone() {
-        topics.values_mut().for_each(|topic| topic.abandon(&error, ledger));
+    if let Some(error) = tracker.halted.clone() {
+        topics.values_mut().for_each(|topic| topic.abandon(&error, tracker));
     }
 
-    // A parcel keeps filling while its lane has no room for it.
-    let has_room = |lane: &Lane| lane.open.is_some() && lane.entries.len() < options.window();
-    let crowded = ledger.buffered_bytes >= options.buffer_bytes;
+    // An append keeps filling while its queue has no room for it.
+    let has_room = |queue: &JournalQueue| queue.open.is_some() && queue.entries.len() < options.window();
+    let is_full = tracker.buffered_bytes >= options.buffer_bytes;
     let mut due = false;
-    for lane in topics.values().flat_map(|topic| &topic.lanes).filter(|lane| has_room(lane)) {
-        let Some(open) = &lane.open else { continue };
-        due |= now >= open.since + options.linger || open.first_serial < state.hurry_below || crowded || state.dropped;
+    for queue in topics.values().flat_map(|topic| &topic.queues).filter(|queue| has_room(queue)) {
+        let Some(open) = &queue.open else { continue };
+        due |= now >= open.since + options.linger || open.first_serial < state.flush_below || is_full || state.dropped;
         plan.wake_by(Some(open.since + options.linger));
     }
-    // A new epoch fences all of a named producer's requests, so every topic must first come to rest.
-    let paused = setup.named.is_some() && topics.values().flat_map(|topic| &topic.lanes).any(|lane| lane.tainted);
+    // A new epoch fences all of a named producer's requests, so every topic must first be idle.
+    let paused =
+        setup.named.is_some() && topics.values().flat_map(|topic| &topic.queues).any(|queue| queue.needs_new_epoch);
     for topic in topics.values_mut() {
-        for lane in 0..topic.lanes.len() {
+        for journal in 0..topic.queues.len() {
             // When one leaves they all do, so that topics share a request.
-            if due && has_room(&topic.lanes[lane]) {
-                topic.seal(lane, setup);
+            if due && has_room(&topic.queues[journal]) {
+                topic.seal(journal, setup);
             }
         }
-        launch(topic, now, options.window(), paused, &mut plan);
+        start_attempts(topic, now, options.window(), paused, &mut plan);
     }
-    let at_rest = |topic: &Topic| !topic.reloading && topic.lanes.iter().all(Lane::is_at_rest);
-    plan.renew = paused && !state.renewing && ledger.halted.is_none() && topics.values().all(at_rest);
+    let is_idle = |topic: &Topic| !topic.reloading && topic.queues.iter().all(JournalQueue::is_idle);
+    plan.renew = paused && !state.renewing && tracker.halted.is_none() && topics.values().all(is_idle);
     state.renewing |= plan.renew;
     plan
 }
 
-fn launch(topic: &mut Topic, now: Instant, window: usize, paused: bool, plan: &mut Plan) {
+fn start_attempts(topic: &mut Topic, now: Instant, window: usize, paused: bool, plan: &mut Plan) {
     let needs_reload = topic.needs_reload();
-    for (index, lane) in topic.lanes.iter_mut().enumerate() {
+    for (journal, queue) in topic.queues.iter_mut().enumerate() {
         let next = loop {
-            match lane.launch(now, window, !needs_reload && !paused) {
+            match queue.start_next(now, window, !needs_reload && !paused) {
                 Ok(entry) => plan.attempts.push(Attempt {
                     topic: topic.name.clone(),
-                    lane: index,
+                    journal,
                     routing_version: topic.summary.routing_version,
-                    parcel: entry.parcel.clone(),
-                    stamp: entry.stamp.clone(),
+                    pending: entry.pending.clone(),
+                    sequences: entry.sequences.clone(),
                     alone: entry.alone,
                 }),
                 Err(next) => break next,
@@ -121,26 +122,26 @@ fn launch(topic: &mut Topic, now: Instant, window: usize, paused: bool, plan: &m
         };
         plan.wake_by(next);
     }
-    if needs_reload && !paused && !topic.reloading && topic.lanes.iter().all(Lane::is_at_rest) {
+    if needs_reload && !paused && !topic.reloading && topic.queues.iter().all(JournalQueue::is_idle) {
         topic.reloading = true;
-        plan.reloads.push((topic.name.clone(), topic.fruitless_reloads));
+        plan.reloads.push((topic.name.clone(), topic.reload_retries));
     }
 }
 
-/// Small parcels of different topics share a request, and so one object. A topic's journals never do.
-fn bundle(attempts: Vec<Attempt>, request_bytes: usize) -> Vec<Vec<Attempt>> {
-    let mut requests: Vec<(Load, Vec<Attempt>)> = Vec::new();
+/// Small appends of different topics share a request, and so one object. A topic's journals never do.
+fn group_into_requests(attempts: Vec<Attempt>, request_bytes: usize) -> Vec<Vec<Attempt>> {
+    let mut requests: Vec<(RequestSize, Vec<Attempt>)> = Vec::new();
     for attempt in attempts {
-        let suits = |(load, others): &&mut (Load, Vec<Attempt>)| {
-            load.plus(attempt.parcel.load).fits(request_bytes)
+        let suits = |(size, others): &&mut (RequestSize, Vec<Attempt>)| {
+            size.plus(attempt.pending.size).fits(request_bytes)
                 && others.iter().all(|other| other.topic != attempt.topic && !other.alone && !attempt.alone)
         };
         match requests.iter_mut().find(suits) {
-            Some((load, others)) => {
-                *load = load.plus(attempt.parcel.load);
+            Some((size, others)) => {
+                *size = size.plus(attempt.pending.size);
                 others.push(attempt);
             }
-            None => requests.push((attempt.parcel.load, vec![attempt])),
+            None => requests.push((attempt.pending.size, vec![attempt])),
         }
     }
     requests.into_iter().map(|(_, attempts)| attempts).collect()
@@ -149,7 +150,7 @@ fn bundle(attempts: Vec<Attempt>, request_bytes: usize) -> Vec<Vec<Attempt>> {
 async fn send(shared: Arc<Shared>, attempts: Vec<Attempt>) {
     let setup = &shared.setup;
     let appends: Vec<Append> = attempts.iter().map(|attempt| attempt.append(setup)).collect();
-    // Lanes do their own retrying, since they must see every answer.
+    // Queues do their own retrying, since they must see every answer.
     let client = setup.client.retrying_for(Duration::ZERO);
     let answers = match &appends[..] {
         [append] => Ok(vec![client.append(append).await]),
@@ -162,29 +163,29 @@ async fn send(shared: Arc<Shared>, attempts: Vec<Attempt>) {
         vec![Err(error); attempts.len()]
     });
 
-    let State { topics, ledger, .. } = &mut *shared.state.lock();
+    let State { topics, tracker, .. } = &mut *shared.state.lock();
     for (attempt, answer) in attempts.iter().zip(answers) {
         let topic = topics.get_mut(&attempt.topic).expect("topics are never removed");
         let answer = answer.and_then(|reply| attempt.base_offsets(&reply));
         match &answer {
-            Ok(_) => topic.fruitless_reloads = 0,
+            Ok(_) => topic.reload_retries = 0,
             Err(error) => tracing::debug!(topic = %attempt.topic, code = error.code.name(), %error, "an append failed"),
         }
-        let lane = &mut topic.lanes[attempt.lane];
-        lane.land(attempt.parcel.first_serial, answer, &client, ledger);
-        lane.entries.iter_mut().for_each(|entry| entry.alone |= refused_whole);
+        let queue = &mut topic.queues[attempt.journal];
+        queue.handle_response(attempt.pending.first_serial, answer, &client, tracker);
+        queue.entries.iter_mut().for_each(|entry| entry.alone |= refused_whole);
     }
     shared.work.notify_one();
 }
 
-async fn reload(shared: Arc<Shared>, topic: Arc<str>, fruitless: u32) {
+async fn reload(shared: Arc<Shared>, topic: Arc<str>, retries: u32) {
     let client = shared.setup.client.retrying_for(shared.setup.options.delivery_timeout);
-    if fruitless > 0 {
-        sleep(client.backoff(fruitless, &Error::unavailable(""))).await;
+    if retries > 0 {
+        sleep(client.backoff(retries, &Error::unavailable(""))).await;
     }
     let loaded = client.routing(&topic).await;
-    let State { topics, ledger, .. } = &mut *shared.state.lock();
-    topics.get_mut(&topic).expect("topics are never removed").reroute(loaded, &shared.setup, ledger);
+    let State { topics, tracker, .. } = &mut *shared.state.lock();
+    topics.get_mut(&topic).expect("topics are never removed").reroute(loaded, &shared.setup, tracker);
     shared.work.notify_one();
 }
 
@@ -198,9 +199,9 @@ async fn renew(shared: Arc<Shared>) {
     match started {
         Ok(id) => {
             *named.id.lock() = id;
-            state.topics.values_mut().flat_map(|topic| &mut topic.lanes).for_each(|lane| lane.restart(Some(id)));
+            state.topics.values_mut().flat_map(|topic| &mut topic.queues).for_each(|queue| queue.start_epoch(Some(id)));
         }
-        Err(error) => state.ledger.halt(error),
+        Err(error) => state.tracker.halt(error),
     }
     state.renewing = false;
     shared.work.notify_one();
@@ -208,19 +209,20 @@ async fn renew(shared: Arc<Shared>) {
 
 impl Attempt {
     fn append(&self, setup: &Setup) -> Append {
-        let parts = self.parcel.parts.iter().zip(self.parcel.batches(setup.options.compression)).enumerate();
-        let batches = parts.map(|(index, ((partition, part), batch))| {
+        let partitions =
+            self.pending.partitions.iter().zip(self.pending.batches(setup.options.compression)).enumerate();
+        let batches = partitions.map(|(index, ((partition, info), batch))| {
             let mut routed = RoutedBatch::new(self.topic.clone(), *partition, batch.clone());
-            routed.sequence = self.stamp.as_ref().map(|(_, sequences)| sequences[index]);
+            routed.sequence = self.sequences.as_ref().map(|(_, bases)| bases[index]);
             routed.routing_version = Some(self.routing_version);
-            routed.partition_keys = part.partition_keys.clone();
+            routed.partition_keys = info.partition_keys.clone();
             routed
         });
-        Payload::Batches { producer: self.stamp.as_ref().map(|(id, _)| *id), batches: batches.collect() }.into()
+        Payload::Batches { producer: self.sequences.as_ref().map(|(id, _)| *id), batches: batches.collect() }.into()
     }
 
     fn base_offsets(&self, reply: &ProduceReply) -> Result<BTreeMap<u32, u64>> {
-        let sent = self.parcel.parts.iter().map(|(partition, part)| (*partition, part.origins.len()));
+        let sent = self.pending.partitions.iter().map(|(partition, info)| (*partition, info.records.len()));
         if !sent.eq(reply.batches.iter().map(|ack| (ack.partition, ack.count as usize))) {
             return Err(mismatch("batches").maybe_written());
         }

@@ -1,14 +1,14 @@
 //! Batches records, and writes each once and in order.
 //!
-//! `send` encodes a record into the open parcel of its journal's lane. The driver task sends parcels and retries them.
+//! `send` encodes a record into the open append of its journal's queue. The driver task sends appends and retries them.
 
 mod delivery;
 mod driver;
-mod lane;
-mod ledger;
 mod options;
-mod parcel;
+mod pending;
+mod queue;
 mod topic;
+mod tracker;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,8 +24,8 @@ pub use delivery::{Ack, Delivery};
 pub use options::ProducerOptions;
 
 use crate::Client;
-use ledger::Ledger;
 use topic::Topic;
+use tracker::DeliveryTracker;
 
 /// A record that a topic's rules refuse is checked against settings no older than this.
 const RULES_FRESH: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ struct Setup {
 
 struct Named {
     name: String,
-    /// One epoch serves every lane, and only the server can raise it.
+    /// One epoch serves every queue, and only the server can raise it.
     id: Mutex<ProducerId>,
 }
 
@@ -60,16 +60,16 @@ struct Shared {
 #[derive(Default)]
 struct State {
     topics: BTreeMap<Arc<str>, Topic>,
-    ledger: Ledger,
+    tracker: DeliveryTracker,
     /// Records with lower serials are being flushed, and do not linger.
-    hurry_below: u64,
+    flush_below: u64,
     /// A named producer has asked for its next epoch.
     renewing: bool,
     dropped: bool,
 }
 
 /// Why a record cannot be taken just now.
-enum Obstacle {
+enum NotTaken {
     Full,
     /// The topic's settings are not known, or may have changed.
     Routing,
@@ -82,7 +82,7 @@ impl Client {
         Producer::start(Setup { client: self.clone(), options, named: None })
     }
 
-    /// A producer that fences any older one of this name. In `topics`, even what that one has in flight is settled.
+    /// A producer that fences any older one of this name. In `topics`, none of that one's requests can land later.
     pub async fn named_producer(&self, name: &str, topics: &[&str], options: ProducerOptions) -> Result<Producer> {
         let topics = topics.iter().map(|&topic| topic.into()).collect();
         let id = self.start_producer(&StartProducer { name: Some(name.into()), topics, current_epoch: None }).await?;
@@ -94,7 +94,7 @@ impl Client {
 impl Producer {
     fn start(setup: Setup) -> Self {
         let mut state = State::default();
-        state.ledger.halt_on_failure = setup.options.halt_on_failure;
+        state.tracker.halt_on_failure = setup.options.halt_on_failure;
         let shared = Arc::new(Shared { setup, state: Mutex::new(state), work: Notify::new(), progress: Notify::new() });
         tokio::spawn(driver::drive(shared.clone()));
         Self(Arc::new(Handle(shared)))
@@ -111,12 +111,12 @@ impl Producer {
         loop {
             match shared.take(topic, &record, refreshed) {
                 Ok(delivery) => return Ok(delivery),
-                Err(Obstacle::Final(error)) => return Err(error.not_written()),
-                Err(Obstacle::Full) => {
+                Err(NotTaken::Final(error)) => return Err(error.not_written()),
+                Err(NotTaken::Full) => {
                     shared.work.notify_one();
-                    shared.until(|state| state.ledger.buffered_bytes < shared.setup.options.buffer_bytes).await;
+                    shared.until(|state| state.tracker.buffered_bytes < shared.setup.options.buffer_bytes).await;
                 }
-                Err(Obstacle::Routing) => {
+                Err(NotTaken::Routing) => {
                     Box::pin(shared.refresh(topic)).await.map_err(Error::not_written)?;
                     refreshed = true;
                 }
@@ -124,24 +124,24 @@ impl Producer {
         }
     }
 
-    /// Sends what is buffered and waits until all of it is settled.
+    /// Sends what is buffered and waits until each record is written or has failed.
     ///
     /// Fails if any record has since the last flush, with the first such error; it says `written: maybe` if any did.
     pub async fn flush(&self) -> Result<()> {
         let shared = &*self.0.0;
         let (end, mark) = {
             let mut state = shared.state.lock();
-            state.hurry_below = state.ledger.next_serial;
-            (state.hurry_below, state.ledger.mark())
+            state.flush_below = state.tracker.next_serial;
+            (state.flush_below, state.tracker.mark())
         };
         shared.work.notify_one();
-        shared.until(|state| state.ledger.unsettled.first().is_none_or(|first| *first >= end)).await;
-        shared.state.lock().ledger.report(mark)
+        shared.until(|state| state.tracker.incomplete.first().is_none_or(|first| *first >= end)).await;
+        shared.state.lock().tracker.report(mark)
     }
 
-    /// The memory that unsettled records count for.
+    /// The memory that unacknowledged records count for.
     pub fn buffered_bytes(&self) -> usize {
-        self.0.0.state.lock().ledger.buffered_bytes
+        self.0.0.state.lock().tracker.buffered_bytes
     }
 }
 
@@ -153,21 +153,21 @@ fn check(record: &NewRecord) -> Result<()> {
 }
 
 impl Shared {
-    fn take(&self, topic: &str, record: &NewRecord, refreshed: bool) -> Result<Delivery, Obstacle> {
-        let State { topics, ledger, .. } = &mut *self.state.lock();
-        if let Some(error) = &ledger.halted {
-            return Err(Obstacle::Final(error.clone()));
+    fn take(&self, topic: &str, record: &NewRecord, refreshed: bool) -> Result<Delivery, NotTaken> {
+        let State { topics, tracker, .. } = &mut *self.state.lock();
+        if let Some(error) = &tracker.halted {
+            return Err(NotTaken::Final(error.clone()));
         }
-        if ledger.buffered_bytes >= self.setup.options.buffer_bytes {
-            return Err(Obstacle::Full);
+        if tracker.buffered_bytes >= self.setup.options.buffer_bytes {
+            return Err(NotTaken::Full);
         }
-        let topic = topics.get_mut(topic).ok_or(Obstacle::Routing)?;
+        let topic = topics.get_mut(topic).ok_or(NotTaken::Routing)?;
         let (delivery, opened) =
-            topic.push(record, ledger.next_serial, None, &self.setup, ledger).map_err(|error| {
-                let doubtful = error.code == Code::UnknownPartition || topic.loaded_at.elapsed() > RULES_FRESH;
-                if doubtful && !refreshed { Obstacle::Routing } else { Obstacle::Final(error) }
+            topic.push(record, tracker.next_serial, None, &self.setup, tracker).map_err(|error| {
+                let may_be_stale = error.code == Code::UnknownPartition || topic.loaded_at.elapsed() > RULES_FRESH;
+                if may_be_stale && !refreshed { NotTaken::Routing } else { NotTaken::Final(error) }
             })?;
-        ledger.next_serial += 1;
+        tracker.next_serial += 1;
         if opened {
             self.work.notify_one();
         }
@@ -188,7 +188,7 @@ impl Shared {
             topic.outdated = true;
         }
         self.work.notify_one();
-        self.until(|state| !state.topics[name].outdated || state.ledger.halted.is_some()).await;
+        self.until(|state| !state.topics[name].outdated || state.tracker.halted.is_some()).await;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! A producer's view of one topic: its routing, and a lane for each journal.
+//! A producer's view of one topic: its routing, and a queue for each journal.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,20 +11,20 @@ use wadi_api::{Error, NewRecord, Result};
 
 use super::Setup;
 use super::delivery::{Delivery, Outcome};
-use super::lane::{Entry, Lane, Status, blames_routing};
-use super::ledger::{Ledger, memory};
-use super::parcel::{Load, Open};
+use super::pending::{OpenAppend, RequestSize};
+use super::queue::{Entry, JournalQueue, Status, is_routing_error};
+use super::tracker::{DeliveryTracker, memory};
 
 pub(super) struct Topic {
     pub name: Arc<str>,
     pub summary: TopicSummary,
     pub loaded_at: Instant,
-    pub lanes: Vec<Lane>,
+    pub queues: Vec<JournalQueue>,
     /// A caller has seen newer settings.
     pub outdated: bool,
     pub reloading: bool,
     /// Times that records were routed again with none written in between.
-    pub fruitless_reloads: u32,
+    pub reload_retries: u32,
     router: Router,
     turn: Turn,
 }
@@ -36,10 +36,10 @@ impl Topic {
         Self {
             name: summary.name.as_str().into(),
             loaded_at: Instant::now(),
-            lanes: (0..summary.config.journals.max(1)).map(|_| Lane::new(named.or_else(unnamed))).collect(),
+            queues: (0..summary.config.journals.max(1)).map(|_| JournalQueue::new(named.or_else(unnamed))).collect(),
             outdated: false,
             reloading: false,
-            fruitless_reloads: 0,
+            reload_retries: 0,
             router: Router::new(&summary.config),
             turn: Turn::new(setup.client.random()),
             summary,
@@ -47,60 +47,64 @@ impl Topic {
     }
 
     pub fn needs_reload(&self) -> bool {
-        self.outdated || self.lanes.iter().any(|lane| lane.broken)
+        self.outdated || self.queues.iter().any(|queue| queue.needs_reroute)
     }
 
     /// Keyless records stay together for one request, then move on.
-    pub fn seal(&mut self, lane: usize, setup: &Setup) {
-        self.lanes[lane].seal();
+    pub fn seal(&mut self, journal: usize, setup: &Setup) {
+        self.queues[journal].seal();
         self.turn = Turn::new(setup.client.random());
     }
 
-    /// `since` is when the record was first taken, unless that is now. Also says whether a parcel was opened.
+    /// `since` is when the record was first taken, unless that is now. Also says whether an append was opened.
     pub fn push(
         &mut self,
         record: &NewRecord,
         serial: u64,
         since: Option<Instant>,
         setup: &Setup,
-        ledger: &mut Ledger,
+        tracker: &mut DeliveryTracker,
     ) -> Result<(Delivery, bool)> {
         let partition = self.router.place(&self.name, record, &mut self.turn)?;
-        let lane = self.summary.config.journal_of(partition) as usize;
-        let load = Load::of(&self.name, record);
-        if self.lanes[lane].open.as_ref().is_some_and(|open| !open.load.plus(load).fits(setup.options.request_bytes)) {
-            self.seal(lane, setup);
+        let journal = self.summary.config.journal_of(partition) as usize;
+        let size = RequestSize::of(&self.name, record);
+        if self.queues[journal]
+            .open
+            .as_ref()
+            .is_some_and(|open| !open.size.plus(size).fits(setup.options.request_bytes))
+        {
+            self.seal(journal, setup);
         }
-        let opened = self.lanes[lane].open.is_none();
-        let open = self.lanes[lane].open.get_or_insert_with(|| {
-            ledger.unsettled.insert(serial);
-            Open::new(serial, since.unwrap_or_else(Instant::now))
+        let opened = self.queues[journal].open.is_none();
+        let open = self.queues[journal].open.get_or_insert_with(|| {
+            tracker.incomplete.insert(serial);
+            OpenAppend::new(serial, since.unwrap_or_else(Instant::now))
         });
-        let before = memory(open.load);
+        let before = memory(open.size);
         let delivery = open.push(&self.name, partition, record, serial);
-        ledger.buffered_bytes += memory(open.load) - before;
+        tracker.buffered_bytes += memory(open.size) - before;
         Ok((delivery, opened))
     }
 
     /// Fails every record that is not on its way.
-    pub fn abandon(&mut self, error: &Error, ledger: &mut Ledger) {
-        for lane in &mut self.lanes {
-            lane.seal();
+    pub fn abandon(&mut self, error: &Error, tracker: &mut DeliveryTracker) {
+        for queue in &mut self.queues {
+            queue.seal();
             let idle =
-                lane.entries.iter_mut().filter(|entry| matches!(entry.status, Status::Queued | Status::Returned));
-            idle.for_each(|entry| entry.fail(error.clone(), ledger));
+                queue.entries.iter_mut().filter(|entry| matches!(entry.status, Status::Queued | Status::Reroute));
+            idle.for_each(|entry| entry.fail(error.clone(), tracker));
         }
     }
 
-    /// With every lane at rest, routes the unwritten records again, in their first order.
-    pub fn reroute(&mut self, loaded: Result<TopicSummary>, setup: &Setup, ledger: &mut Ledger) {
-        let mut entries: Vec<Entry> = self.lanes.iter_mut().flat_map(Lane::mend).collect();
-        entries.retain(|entry| entry.announcer.is_some());
+    /// With every queue idle, routes the unwritten records again, in their first order.
+    pub fn reroute(&mut self, loaded: Result<TopicSummary>, setup: &Setup, tracker: &mut DeliveryTracker) {
+        let mut entries: Vec<Entry> = self.queues.iter_mut().flat_map(JournalQueue::reset).collect();
+        entries.retain(|entry| entry.sender.is_some());
         (self.outdated, self.reloading) = (false, false);
-        self.fruitless_reloads += 1;
-        let summary = match ledger.halted.clone().map_or(loaded, Err) {
+        self.reload_retries += 1;
+        let summary = match tracker.halted.clone().map_or(loaded, Err) {
             Ok(summary) => summary,
-            Err(error) => return entries.iter_mut().for_each(|entry| entry.fail(error.clone(), ledger)),
+            Err(error) => return entries.iter_mut().for_each(|entry| entry.fail(error.clone(), tracker)),
         };
         let unchanged = summary == self.summary;
         if summary.id == self.summary.id {
@@ -111,28 +115,28 @@ impl Topic {
         let mut records = Vec::new();
         for (index, entry) in entries.iter_mut().enumerate() {
             match entry.last_error.clone() {
-                Some(error) if unchanged && blames_routing(error.code) => {
-                    entry.fail(error, ledger);
+                Some(error) if unchanged && is_routing_error(error.code) => {
+                    entry.fail(error, tracker);
                 }
                 _ => {
-                    ledger.release(&entry.parcel);
-                    records.extend(entry.parcel.unpack().map(|record| (index, record)));
+                    tracker.release(&entry.pending);
+                    records.extend(entry.pending.unpack().map(|record| (index, record)));
                 }
             }
         }
         records.sort_by_key(|(_, (serial, ..))| *serial);
-        let mut moved = vec![BTreeMap::<u32, Vec<_>>::new(); entries.len()];
+        let mut rerouted = vec![BTreeMap::<u32, Vec<_>>::new(); entries.len()];
         for (index, (serial, old_partition, record)) in records {
-            let pushed = self.push(&record, serial, Some(entries[index].parcel.since), setup, ledger);
+            let pushed = self.push(&record, serial, Some(entries[index].pending.since), setup, tracker);
             let delivery = pushed.map(|(delivery, _)| delivery).map_err(Error::not_written);
-            moved[index]
+            rerouted[index]
                 .entry(old_partition)
                 .or_default()
-                .push(delivery.inspect_err(|error| ledger.note_failure(error)));
+                .push(delivery.inspect_err(|error| tracker.note_failure(error)));
         }
-        self.lanes.iter_mut().for_each(Lane::seal);
-        for (entry, moved) in entries.into_iter().zip(moved) {
-            entry.announcer.map(|announcer| announcer.send(Arc::new(Outcome::Moved(moved))));
+        self.queues.iter_mut().for_each(JournalQueue::seal);
+        for (entry, rerouted) in entries.into_iter().zip(rerouted) {
+            entry.sender.map(|sender| sender.send(Arc::new(Outcome::Rerouted(rerouted))));
         }
     }
 }

@@ -6,7 +6,7 @@ use wadi_api::topic::TopicSettings;
 use wadi_client::{Call, Client, Code, Error, Function, Header, NewRecord, Written};
 use wadi_sim::run;
 
-use crate::network::{Fate, Network, foreign, ms, numbered, refusal};
+use crate::network::{Fault, Network, foreign, ms, numbered, refusal};
 
 #[test]
 fn topics_are_created_listed_truncated_and_deleted() {
@@ -118,9 +118,9 @@ fn a_plain_append_is_repeated_only_while_it_is_certainly_unwritten() {
     run(async {
         let network = Network::with_topic(1).await;
         let append = |n| Append::records("t", [numbered(n)]);
-        network.next_appends([Fate::Unreachable, foreign(429, None)]);
+        network.next_appends([Fault::Unreachable, foreign(429, None)]);
         network.client().append(&append(1)).await.unwrap();
-        for doubtful in [Fate::LoseReply, foreign(502, None)] {
+        for doubtful in [Fault::LoseReply, foreign(502, None)] {
             network.next_appends([doubtful]);
             assert_eq!(network.client().append(&append(2)).await.unwrap_err().written, Some(Written::Maybe));
         }
@@ -133,7 +133,7 @@ fn a_later_refusal_does_not_erase_doubt() {
     run(async {
         let network = Network::with_topic(1).await;
         let forbidden = || refusal(Error::new(Code::Forbidden, "revoked").not_written());
-        network.next_appends([forbidden(), Fate::LoseReply, forbidden()]);
+        network.next_appends([forbidden(), Fault::LoseReply, forbidden()]);
         for written in [Written::No, Written::Maybe] {
             let error = network.client().produce("t", [numbered(1)]).await.unwrap_err();
             assert_eq!((error.code, error.written), (Code::Forbidden, Some(written)));
@@ -159,7 +159,7 @@ fn retry_after_is_honoured_and_retries_end() {
 fn a_request_that_hangs_is_given_up_and_repeated() {
     run(async {
         let network = Network::with_topic(1).await;
-        network.next_appends([Fate::Delay(ms(3_600_000))]);
+        network.next_appends([Fault::Delay(ms(3_600_000))]);
         network.client().produce("t", [numbered(1)]).await.unwrap();
         assert!(network.appends()[0].at.elapsed() < ms(40_000));
     });
@@ -169,7 +169,7 @@ fn a_request_that_hangs_is_given_up_and_repeated() {
 fn an_idempotency_key_holds_across_lost_replies_and_clients() {
     run(async {
         let network = Network::with_topic(1).await;
-        network.next_appends([Fate::LoseReply, Fate::Haunt(ms(500))]);
+        network.next_appends([Fault::LoseReply, Fault::DeliverLate(ms(500))]);
         let append = Append::records("t", [numbered(1)]);
         let first = network.client().append_with_key("order-1", &append).await.unwrap();
         assert_eq!(network.client().append_with_key("order-1", &append).await.unwrap(), first);
@@ -184,7 +184,7 @@ fn an_idempotency_key_holds_across_lost_replies_and_clients() {
 fn a_conditional_append_does_not_trip_over_its_own_retry() {
     run(async {
         let network = Network::with_topic(2).await;
-        network.next_appends([Fate::LoseReply]);
+        network.next_appends([Fault::LoseReply]);
         network.client().append_if("t", 1, 0, [numbered(1), numbered(2)]).await.unwrap();
         let error = network.client().append_if("t", 1, 0, [numbered(3)]).await.unwrap_err();
         assert_eq!((error.code, error.facts.actual_offset), (Code::OffsetMismatch, Some(2)));
@@ -205,7 +205,7 @@ fn a_request_past_the_limit_is_refused_unsent() {
 fn a_url_that_never_answers_fails_soon_and_a_bad_one_at_once() {
     run(async {
         let network = Network::new(1);
-        network.script(|_| Fate::Unreachable);
+        network.script(|_| Fault::Unreachable);
         let started = tokio::time::Instant::now();
         let error = network.client().produce("t", [numbered(1)]).await.unwrap_err();
         assert_eq!((error.code, error.written), (Code::Unavailable, Some(Written::No)));

@@ -3,7 +3,7 @@ use wadi_api::topic::TopicSettings;
 use wadi_client::{Code, Consumer, ConsumerOptions, NewRecord, OutOfRange, Position};
 use wadi_sim::{Faults, Latency, run};
 
-use crate::network::{Fate, Network, assert_ordered_by_key, foreign, ms, number, numbered};
+use crate::network::{Fault, Network, assert_ordered_by_key, foreign, ms, number, numbered};
 
 async fn write(network: &Network, partition: u32, numbers: std::ops::Range<u32>) {
     let record = |n| NewRecord { timestamp: Some(1_000 * i64::from(n)), ..numbered(n).with_partition(partition) };
@@ -193,10 +193,10 @@ fn faults_and_cancelled_polls_neither_lose_nor_repeat_a_record() {
             network.world.set_faults(Faults::random(&mut rng));
             let mut dice = rng.fork();
             network.script(move |_| match dice.u8(..8) {
-                0 => Fate::LoseReply,
+                0 => Fault::LoseReply,
                 1 => foreign(429, None),
-                2 => Fate::Delay(ms(dice.u64(..2_000))),
-                _ => Fate::Deliver,
+                2 => Fault::Delay(ms(dice.u64(..2_000))),
+                _ => Fault::None,
             });
             let mut read = Vec::new();
             while !consumer.is_finished() {

@@ -9,7 +9,7 @@ use wadi_api::topic::TopicSettings;
 use wadi_client::{Client, Code, GroupConsumer, GroupEvent, GroupOptions, GroupRecord, Header, NewRecord};
 use wadi_sim::run;
 
-use crate::network::{Fate, Network, ms, number, numbered};
+use crate::network::{Fault, Network, ms, number, numbered};
 
 /// Topic `t` with the numbers below `count`, dealt over its partitions, and an empty topic `out`.
 async fn filled(partitions: u32, count: u32) -> Network {
@@ -90,7 +90,7 @@ fn a_member_that_is_cut_off_or_stuck_is_told_and_comes_back_without_skipping() {
             let max_idle = ms(if is_cut_off { 600_000 } else { 10_000 });
             let (mut consumer, events) = join(network.client(), GroupOptions::default().max_idle(max_idle));
             let records = consumer.poll().await.unwrap();
-            network.script(move |_| if is_cut_off { Fate::Unreachable } else { Fate::Deliver });
+            network.script(move |_| if is_cut_off { Fault::Unreachable } else { Fault::None });
             sleep(ms(if is_cut_off { 32_000 } else { 13_000 })).await;
             assert_eq!(events.lock().last(), Some(&GroupEvent::Lost("t".into(), vec![0])));
             assert_eq!(network.admin().describe_group("g").await.unwrap().members, []);
@@ -141,7 +141,7 @@ fn a_transaction_that_is_dropped_or_has_lost_records_sends_its_consumer_back() {
         drop(consumer.transaction());
         assert_eq!(numbers(&next_records(&mut consumer).await), [0]);
 
-        network.script(|_| Fate::Unreachable);
+        network.script(|_| Fault::Unreachable);
         sleep(ms(40_000)).await;
         network.heal();
         assert_eq!(numbers(&next_records(&mut consumer).await), [0]);
@@ -159,11 +159,11 @@ fn copying_through_a_bad_network_is_exactly_once() {
             let network = filled(4, 120).await;
             let mut rng = fastrand::Rng::with_seed(seed);
             network.script(move |_| match rng.u8(..20) {
-                0 => Fate::LoseRequest,
-                1 | 2 => Fate::LoseReply,
-                3 => Fate::Haunt(ms(rng.u64(..5_000))),
-                4 => Fate::Delay(ms(rng.u64(..3_000))),
-                _ => Fate::Deliver,
+                0 => Fault::LoseRequest,
+                1 | 2 => Fault::LoseReply,
+                3 => Fault::DeliverLate(ms(rng.u64(..5_000))),
+                4 => Fault::Delay(ms(rng.u64(..3_000))),
+                _ => Fault::None,
             });
             let worker = async |delay_ms| {
                 sleep(ms(delay_ms)).await;
@@ -199,8 +199,8 @@ fn a_large_transaction_is_staged_and_a_lost_reply_does_not_double_it() {
         }
         assert_eq!(network.requests(&format!("/v1/transactions/{id}/stage")).len(), 2);
         assert_eq!(network.read("t").await, []);
-        let mut fates = [Fate::LoseReply].into_iter();
-        network.script(move |_| fates.next().unwrap_or(Fate::Deliver));
+        let mut faults = [Fault::LoseReply].into_iter();
+        network.script(move |_| faults.next().unwrap_or(Fault::None));
         transaction.commit().await.unwrap();
         let firsts: Vec<u8> = network.read("t").await.iter().map(|one| one.record.value.as_ref().unwrap()[0]).collect();
         assert_eq!(firsts, [0, 1, 2, 3, 4]);
@@ -232,8 +232,8 @@ fn a_late_copy_of_its_own_join_does_not_stop_a_consumer() {
         let network = filled(1, 2).await;
         let client = network.client();
         client.endpoints().await.unwrap();
-        let mut late = Some(Fate::Haunt(ms(3_000)));
-        network.script(move |_| late.take().unwrap_or(Fate::Deliver));
+        let mut late = Some(Fault::DeliverLate(ms(3_000)));
+        network.script(move |_| late.take().unwrap_or(Fault::None));
         let (mut consumer, events) = join(client, GroupOptions::default());
         assert_eq!(numbers(&next_records(&mut consumer).await), [0, 1]);
         sleep(ms(10_000)).await;

@@ -20,26 +20,26 @@ use wadi_sim::World;
 
 pub const URL: &str = "http://wadi.test";
 
-pub enum Fate {
-    Deliver,
+pub enum Fault {
+    None,
     Unreachable,
     LoseRequest,
     LoseReply,
     /// Waits, then delivers.
     Delay(Duration),
     /// The caller hears nothing at once, and the request arrives this much later.
-    Haunt(Duration),
+    DeliverLate(Duration),
     Answer(Response<Bytes>),
 }
 
 #[derive(Clone)]
-pub struct Seen {
+pub struct SeenRequest {
     pub at: Instant,
     pub path: String,
     pub body: Bytes,
 }
 
-impl Seen {
+impl SeenRequest {
     pub fn is_append(&self) -> bool {
         self.path.ends_with("/records") || self.path.ends_with("/appends")
     }
@@ -54,14 +54,14 @@ impl Seen {
     }
 }
 
-type Script = Box<dyn FnMut(&Seen) -> Fate + Send>;
+type Script = Box<dyn FnMut(&SeenRequest) -> Fault + Send>;
 
 #[derive(Clone)]
 pub struct Network {
     pub world: World,
     instances: Arc<Vec<Router>>,
     script: Arc<Mutex<Script>>,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    seen: Arc<Mutex<Vec<SeenRequest>>>,
     rng: Arc<Mutex<fastrand::Rng>>,
 }
 
@@ -73,7 +73,7 @@ impl Network {
         Self {
             world,
             instances: Arc::new(instances),
-            script: Arc::new(Mutex::new(Box::new(|_| Fate::Deliver))),
+            script: Arc::new(Mutex::new(Box::new(|_| Fault::None))),
             seen: Arc::default(),
             rng: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
         }
@@ -103,25 +103,25 @@ impl Network {
         self.builder().transport(move |request| network.clone().serve(request)).build().unwrap()
     }
 
-    pub fn script(&self, script: impl FnMut(&Seen) -> Fate + Send + 'static) {
+    pub fn script(&self, script: impl FnMut(&SeenRequest) -> Fault + Send + 'static) {
         *self.script.lock() = Box::new(script);
     }
 
-    /// Gives the next appends these fates, and delivers all else.
-    pub fn next_appends(&self, fates: impl IntoIterator<Item = Fate, IntoIter: Send + 'static>) {
-        let mut fates = fates.into_iter();
-        self.script(move |seen| seen.is_append().then(|| fates.next()).flatten().unwrap_or(Fate::Deliver));
+    /// Gives the next appends these faults, and delivers all else.
+    pub fn next_appends(&self, faults: impl IntoIterator<Item = Fault, IntoIter: Send + 'static>) {
+        let mut faults = faults.into_iter();
+        self.script(move |seen| seen.is_append().then(|| faults.next()).flatten().unwrap_or(Fault::None));
     }
 
     pub fn heal(&self) {
-        self.script(|_| Fate::Deliver);
+        self.script(|_| Fault::None);
     }
 
-    pub fn appends(&self) -> Vec<Seen> {
+    pub fn appends(&self) -> Vec<SeenRequest> {
         self.seen.lock().iter().filter(|seen| seen.is_append()).cloned().collect()
     }
 
-    pub fn requests(&self, path: &str) -> Vec<Seen> {
+    pub fn requests(&self, path: &str) -> Vec<SeenRequest> {
         self.seen.lock().iter().filter(|seen| seen.path == path).cloned().collect()
     }
 
@@ -134,20 +134,20 @@ impl Network {
     }
 
     async fn carry(self, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
-        let seen = Seen { at: Instant::now(), path: request.uri().path().into(), body: request.body().clone() };
-        let fate = self.script.lock()(&seen);
+        let seen = SeenRequest { at: Instant::now(), path: request.uri().path().into(), body: request.body().clone() };
+        let fault = self.script.lock()(&seen);
         self.seen.lock().push(seen);
-        match fate {
-            Fate::Deliver => return self.serve(request).await,
-            Fate::Answer(response) => return Ok(response),
-            Fate::Unreachable => return Err(TransportError::NotSent("connection refused".into())),
-            Fate::Delay(time) => {
+        match fault {
+            Fault::None => return self.serve(request).await,
+            Fault::Answer(response) => return Ok(response),
+            Fault::Unreachable => return Err(TransportError::NotSent("connection refused".into())),
+            Fault::Delay(time) => {
                 sleep(time).await;
                 return self.serve(request).await;
             }
-            Fate::LoseRequest => {}
-            Fate::LoseReply => drop(self.serve(request).await),
-            Fate::Haunt(time) => drop(tokio::spawn(async move {
+            Fault::LoseRequest => {}
+            Fault::LoseReply => drop(self.serve(request).await),
+            Fault::DeliverLate(time) => drop(tokio::spawn(async move {
                 sleep(time).await;
                 self.serve(request).await
             })),
@@ -192,15 +192,15 @@ pub fn assert_ordered_by_key(records: &[ConsumedRecord], context: &str) {
     }
 }
 
-pub fn refusal(error: Error) -> Fate {
+pub fn refusal(error: Error) -> Fault {
     let body = serde_json::to_vec(&error).unwrap();
-    Fate::Answer(Response::builder().status(error.code.status()).body(body.into()).unwrap())
+    Fault::Answer(Response::builder().status(error.code.status()).body(body.into()).unwrap())
 }
 
 /// As Lambda's front door answers, with nothing of Wadi's.
-pub fn foreign(status: u16, retry_after: Option<u64>) -> Fate {
+pub fn foreign(status: u16, retry_after: Option<u64>) -> Fault {
     let response = retry_after.into_iter().fold(Response::builder(), |reply, after| reply.header("retry-after", after));
-    Fate::Answer(response.status(status).body(r#"{"Message":null}"#.into()).unwrap())
+    Fault::Answer(response.status(status).body(r#"{"Message":null}"#.into()).unwrap())
 }
 
 pub fn ms(ms: u64) -> Duration {

@@ -7,7 +7,7 @@ use wadi_api::topic::{KeyAction, KeyRule, TopicSettings};
 use wadi_client::{Code, Compression, NewRecord, ProducerOptions, Written};
 use wadi_sim::run;
 
-use crate::network::{Fate, Network, foreign, ms, number, numbered};
+use crate::network::{Fault, Network, foreign, ms, number, numbered};
 
 #[test]
 fn each_record_learns_its_own_offset_under_every_codec() {
@@ -57,7 +57,7 @@ fn a_request_leaves_at_the_linger_at_its_size_at_a_flush_or_at_the_drop() {
 fn a_full_buffer_makes_send_wait_and_five_requests_fly_at_most() {
     run(async {
         let network = Network::with_topic(1).await;
-        network.next_appends(std::iter::repeat_with(|| Fate::Delay(ms(10_000))));
+        network.next_appends(std::iter::repeat_with(|| Fault::Delay(ms(10_000))));
         let options = ProducerOptions::default().request_bytes(2_000).buffer_bytes(50_000).in_flight(99);
         let producer = network.client().producer(options);
         let mut taken = 0;
@@ -77,10 +77,10 @@ fn a_full_buffer_makes_send_wait_and_five_requests_fly_at_most() {
 fn a_lost_reply_holds_the_window_so_that_the_server_still_remembers_it() {
     run(async {
         let network = Network::with_topic(1).await;
-        let mut fates = [Fate::LoseReply].into_iter().chain(std::iter::repeat_with(|| foreign(429, Some(1))).take(5));
+        let mut faults = [Fault::LoseReply].into_iter().chain(std::iter::repeat_with(|| foreign(429, Some(1))).take(5));
         network.script(move |seen| {
             let is_first = seen.is_append() && seen.appends()[0].1[0].sequence == Some(0);
-            is_first.then(|| fates.next()).flatten().unwrap_or(Fate::Deliver)
+            is_first.then(|| faults.next()).flatten().unwrap_or(Fault::None)
         });
         let producer = network.client().producer(ProducerOptions::default().request_bytes(1));
         for n in 0..30 {
@@ -180,7 +180,7 @@ fn a_bad_record_is_refused_alone() {
 fn without_idempotence_a_lost_reply_is_reported_and_not_repeated() {
     run(async {
         let network = Network::with_topic(1).await;
-        network.next_appends([foreign(429, None), Fate::LoseReply]);
+        network.next_appends([foreign(429, None), Fault::LoseReply]);
         let producer = network.client().producer(ProducerOptions::default().idempotent(false).request_bytes(1));
         let first = producer.send("t", numbered(1)).await.unwrap();
         producer.send("t", numbered(2)).await.unwrap().await.unwrap();

@@ -10,7 +10,7 @@ use wadi_api::topic::{KeyAction, KeyRule, TopicSettings};
 use wadi_client::{Ack, Code, Error, Producer, ProducerOptions, Result, Written};
 use wadi_sim::{Faults, Latency, run};
 
-use crate::network::{Fate, Network, assert_ordered_by_key, foreign, ms, number, numbered, refusal};
+use crate::network::{Fault, Network, assert_ordered_by_key, foreign, ms, number, numbered, refusal};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -18,7 +18,7 @@ fn one_a_request() -> ProducerOptions {
     ProducerOptions::default().request_bytes(1).linger(Duration::ZERO)
 }
 
-fn forbidden() -> Fate {
+fn forbidden() -> Fault {
     refusal(Error::new(Code::Forbidden, "not this one").not_written())
 }
 
@@ -46,7 +46,7 @@ async fn either_kind(network: &Network, named: bool, options: ProducerOptions) -
 fn requests_that_arrive_backwards_are_written_forwards() {
     run(async {
         let network = Network::with_topic(1).await;
-        network.next_appends([9_000, 6_000, 3_000, 200, 100].map(|delay| Fate::Delay(ms(delay))));
+        network.next_appends([9_000, 6_000, 3_000, 200, 100].map(|delay| Fault::Delay(ms(delay))));
         assert_eq!(failures(&deliver(&network.client().producer(one_a_request()), 0..12).await), []);
         assert_eq!(network.numbers().await, Vec::from_iter(0..12));
     });
@@ -59,7 +59,7 @@ fn a_definite_failure_does_not_wedge_what_follows() {
             let network = Network::with_topic(1).await;
             let producer = either_kind(&network, named, one_a_request()).await;
             // The request behind the refused one is still on its way when its records are sent afresh.
-            network.next_appends([Fate::Deliver, forbidden(), Fate::Haunt(ms(4_000))]);
+            network.next_appends([Fault::None, forbidden(), Fault::DeliverLate(ms(4_000))]);
             assert_eq!(failures(&deliver(&producer, 0..3).await), [(1, Written::No)]);
             sleep(ms(10_000)).await;
             assert_eq!(failures(&deliver(&producer, 3..8).await), []);
@@ -75,7 +75,7 @@ fn a_request_that_was_given_up_cannot_land_behind_later_records() {
             let network = Network::with_topic(1).await;
             let producer = either_kind(&network, named, one_a_request().delivery_timeout(ms(5_000))).await;
             deliver(&producer, [0]).await;
-            network.next_appends(std::iter::repeat_with(|| Fate::Haunt(ms(60_000))));
+            network.next_appends(std::iter::repeat_with(|| Fault::DeliverLate(ms(60_000))));
             assert_eq!(failures(&deliver(&producer, [1]).await), [(0, Written::Maybe)]);
             network.heal();
             assert_eq!(failures(&deliver(&producer, [2, 3]).await), []);
@@ -90,7 +90,7 @@ fn doubt_survives_a_later_refusal() {
     run(async {
         let network = Network::with_topic(1).await;
         let producer = network.client().producer(one_a_request());
-        network.next_appends([Fate::LoseReply, forbidden()]);
+        network.next_appends([Fault::LoseReply, forbidden()]);
         assert_eq!(failures(&deliver(&producer, [1]).await), [(0, Written::Maybe)]);
         assert_eq!(failures(&deliver(&producer, [2]).await), []);
         assert_eq!(network.numbers().await, [1, 2]);
@@ -120,7 +120,7 @@ fn a_forgotten_request_in_doubt_is_not_sent_afresh() {
         let network = Network::with_topic(1).await;
         let producer = network.client().producer(one_a_request());
         let forgotten = refusal(Error::new(Code::UnknownProducer, "who?").not_written());
-        network.next_appends([Fate::Deliver, Fate::LoseReply, forgotten]);
+        network.next_appends([Fault::None, Fault::LoseReply, forgotten]);
         assert_eq!(failures(&deliver(&producer, [0]).await), []);
         assert_eq!(failures(&deliver(&producer, [1]).await), [(0, Written::Maybe)]);
         assert_eq!(network.numbers().await, [0, 1]);
@@ -148,7 +148,7 @@ fn an_older_self_that_was_cut_off_does_not_fence_its_successor() {
         let older = either_kind(&network, true, one_a_request().delivery_timeout(ms(5_000))).await;
         deliver(&older, [0]).await;
         let newer = network.admin().named_producer("p", &["t"], one_a_request()).await.unwrap();
-        network.next_appends(std::iter::repeat_with(|| Fate::LoseRequest));
+        network.next_appends(std::iter::repeat_with(|| Fault::LoseRequest));
         assert_eq!(failures(&deliver(&older, [1]).await), [(0, Written::Maybe)]);
         network.heal();
         sleep(ms(1_000)).await;
@@ -162,7 +162,7 @@ fn halting_leaves_a_prefix() {
     run(async {
         let network = Network::with_topic(1).await;
         let producer = network.client().producer(one_a_request().halt_on_failure(true));
-        network.next_appends([Fate::Deliver, Fate::Deliver, forbidden()]);
+        network.next_appends([Fault::None, Fault::None, forbidden()]);
         assert_eq!(failures(&deliver(&producer, 0..20).await), Vec::from_iter((2..20).map(|at| (at, Written::No))));
         assert_eq!(producer.send("t", numbered(20)).await.unwrap_err().code, Code::Forbidden);
         assert_eq!(network.numbers().await, [0, 1]);
@@ -191,7 +191,7 @@ fn one_forbidden_topic_does_not_fail_those_that_share_its_request() {
         network.script(|seen| {
             match seen.is_append() && seen.appends().iter().any(|(_, at)| &*at[0].topic == "secret") {
                 true => forbidden(),
-                false => Fate::Deliver,
+                false => Fault::None,
             }
         });
         let producer = network.client().producer(ProducerOptions::default());
@@ -226,12 +226,12 @@ async fn storm(seed: u64) -> (u64, usize) {
     let (network, mut rng) = (Network::new(seed), fastrand::Rng::with_seed(seed));
     let settings = TopicSettings { journals: Some(rng.u32(1..=2)), ..TopicSettings::with_partitions(3) };
     network.admin().create_topic("t", &settings).await.unwrap();
-    // A patient producer must lose nothing; a hasty one must say truly what it lost.
-    let patient = seed.is_multiple_of(2);
+    // A producer that never times out must lose nothing; one that does must say truly what it lost.
+    let never_times_out = seed.is_multiple_of(2);
     let options = ProducerOptions::default().linger(ms(rng.u64(..40))).request_bytes(rng.usize(300..1_500));
     let options = options.buffer_bytes(rng.usize(2_000..20_000));
-    let options = options.delivery_timeout(if patient { DAY } else { ms(rng.u64(500..8_000)) });
-    let producer = either_kind(&network, !patient && rng.bool(), options).await;
+    let options = options.delivery_timeout(if never_times_out { DAY } else { ms(rng.u64(500..8_000)) });
+    let producer = either_kind(&network, !never_times_out && rng.bool(), options).await;
 
     network.world.set_latency(Latency::aws());
     if rng.bool() {
@@ -239,14 +239,14 @@ async fn storm(seed: u64) -> (u64, usize) {
     }
     let mut dice = rng.fork();
     network.script(move |seen| match dice.u8(..40) {
-        0 => Fate::Unreachable,
-        1 => Fate::LoseRequest,
-        2..=5 => Fate::LoseReply,
-        6..=8 => Fate::Haunt(ms(dice.u64(..20_000))),
+        0 => Fault::Unreachable,
+        1 => Fault::LoseRequest,
+        2..=5 => Fault::LoseReply,
+        6..=8 => Fault::DeliverLate(ms(dice.u64(..20_000))),
         9..=11 => foreign(429, dice.bool().then_some(1)),
-        12 if !patient && seen.is_append() => forbidden(),
-        13..=25 => Fate::Delay(ms(dice.u64(..3_000))),
-        _ => Fate::Deliver,
+        12 if !never_times_out && seen.is_append() => forbidden(),
+        13..=25 => Fault::Delay(ms(dice.u64(..3_000))),
+        _ => Fault::None,
     });
 
     let (mut deliveries, mut partitions) = (Vec::new(), 3);
@@ -262,8 +262,8 @@ async fn storm(seed: u64) -> (u64, usize) {
         }
     }
     let flushed = producer.flush().await;
-    let results: Vec<_> = deliveries.into_iter().map(|sent| sent?.peek().expect("a flush settles all")).collect();
-    assert!(!patient || (flushed.is_ok() && failures(&results).is_empty()), "seed {seed}: {flushed:?}");
+    let results: Vec<_> = deliveries.into_iter().map(|sent| sent?.peek().expect("a flush completes all")).collect();
+    assert!(!never_times_out || (flushed.is_ok() && failures(&results).is_empty()), "seed {seed}: {flushed:?}");
     assert_eq!(producer.buffered_bytes(), 0);
 
     network.world.set_faults(Faults::none());

@@ -27,12 +27,12 @@ pub struct Envelope {
 impl Envelope {
     pub fn parse(data: &Bytes) -> Result<Self> {
         #[derive(Deserialize)]
-        struct Versioned {
+        struct VersionOnly {
             wadi: u32,
         }
         let newer = |version| Error::damaged("an envelope", format!("version {version} needs a newer release of Wadi"));
         let wire: Wire = serde_json::from_slice(data).map_err(|error| match serde_json::from_slice(data) {
-            Ok(Versioned { wadi }) if wadi != VERSION => newer(wadi),
+            Ok(VersionOnly { wadi }) if wadi != VERSION => newer(wadi),
             _ => Error::malformed(format!("it is not a Wadi envelope: {error}")),
         })?;
         if wire.wadi != VERSION {

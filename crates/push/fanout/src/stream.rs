@@ -33,12 +33,12 @@ pub struct Route {
 
 impl Route {
     /// Each partition halves the widest gap that those before it left in the hash space. So they spread evenly over
-    /// equal shards, and none moves when the topic grows. The name turns the pattern, so that topics spread too.
+    /// equal shards, and none moves when the topic grows. The name rotates the pattern, so that topics spread too.
     pub fn of(topic: &str, partition: u32) -> Self {
-        let turn = u128::from_be_bytes(Md5::digest(topic).into());
+        let rotation = u128::from_be_bytes(Md5::digest(topic).into());
         Self {
             partition_key: format!("{topic}/{partition}"),
-            hash_key: u128::from(partition).reverse_bits().wrapping_add(turn),
+            hash_key: u128::from(partition).reverse_bits().wrapping_add(rotation),
         }
     }
 }

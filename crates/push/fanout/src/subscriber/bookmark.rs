@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-/// A subscriber's place in one topic, to be stored with any serde format.
+/// A subscriber's position in one topic, to be stored with any serde format.
 ///
 /// It holds offsets and nothing of Kinesis, so it outlasts resharding, the stream's retention and the stream.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

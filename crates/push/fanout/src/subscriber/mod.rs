@@ -5,12 +5,12 @@
 //! stream is joined at its latest record, and everything older comes from the log.
 
 mod bookmark;
-mod feed;
 mod options;
-mod patience;
 mod pull;
+mod reader;
 mod receive;
 mod register;
+mod retry;
 mod shard;
 mod topic;
 
@@ -29,9 +29,9 @@ pub use options::SubscriberOptions;
 pub use pull::Origin;
 
 use crate::stream::Source;
-use feed::Feed;
 use pull::{Check, Pulled};
-use topic::{Place, Topic};
+use reader::StreamReader;
+use topic::{PartitionState, Topic};
 
 /// How a subscriber's records have come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,7 +53,7 @@ pub struct Subscriber {
     source: Arc<dyn Source>,
     consumer: String,
     options: SubscriberOptions,
-    feed: Option<Feed>,
+    reader: Option<StreamReader>,
     topics: BTreeMap<String, Topic>,
     ready: VecDeque<ConsumedRecord>,
     checks: BTreeMap<String, Check>,
@@ -76,7 +76,7 @@ impl Subscriber {
             consumer: consumer.into(),
             next_check: Instant::now() + options.check_every,
             options,
-            feed: None,
+            reader: None,
             topics: BTreeMap::new(),
             ready: VecDeque::new(),
             checks: BTreeMap::new(),
@@ -91,12 +91,12 @@ impl Subscriber {
     pub async fn subscribe(&mut self, topic: &str, from: Position) -> Result<()> {
         let described = self.describe(topic).await?;
         let partitions = described.partitions.iter();
-        let places = match from {
-            Position::Earliest => partitions.map(|offsets| Place::earliest(offsets.start_offset)).collect(),
-            Position::Latest => partitions.map(|offsets| Place::at(offsets.end_offset)).collect(),
+        let states = match from {
+            Position::Earliest => partitions.map(|offsets| PartitionState::earliest(offsets.start_offset)).collect(),
+            Position::Latest => partitions.map(|offsets| PartitionState::at(offsets.end_offset)).collect(),
             position => self.locate(&described, position).await?,
         };
-        self.add(&described, places).await
+        self.add(&described, states).await
     }
 
     /// Goes on from a [bookmark](Self::bookmark).
@@ -111,7 +111,7 @@ impl Subscriber {
                 return Err(Error::new(Code::OffsetOutOfRange, detail).at(&bookmark.topic, partition));
             }
         }
-        self.add(&described, bookmark.offsets.iter().copied().map(Place::at).collect()).await
+        self.add(&described, bookmark.offsets.iter().copied().map(PartitionState::at).collect()).await
     }
 
     pub fn unsubscribe(&mut self, topic: &str) {
@@ -123,7 +123,7 @@ impl Subscriber {
         }
     }
 
-    /// The place after all that `poll` has given. `None` if the topic is not subscribed.
+    /// The position after all that `poll` has given. `None` if the topic is not subscribed.
     pub fn bookmark(&self, topic: &str) -> Option<Bookmark> {
         let known = self.topics.get(topic)?;
         let mut offsets = known.offsets();
@@ -167,25 +167,25 @@ impl Subscriber {
         Ok(described)
     }
 
-    async fn locate(&self, described: &TopicDescription, position: Position) -> Result<Vec<Place>> {
-        let ask = |partition| PartitionRequest { topic: described.summary.name.clone(), partition, position };
-        let partitions = described.partitions.iter().map(|offsets| ask(offsets.partition)).collect();
+    async fn locate(&self, described: &TopicDescription, position: Position) -> Result<Vec<PartitionState>> {
+        let wanted = |partition| PartitionRequest { topic: described.summary.name.clone(), partition, position };
+        let partitions = described.partitions.iter().map(|offsets| wanted(offsets.partition)).collect();
         let request = FetchRequest { max_records: 0, ..FetchRequest::new(partitions) };
         pull::fetch(&*self.origin, &request)
             .await?
             .into_iter()
-            .map(|reply| Ok(Place::at(reply.result?.offset)))
+            .map(|reply| Ok(PartitionState::at(reply.result?.offset)))
             .collect()
     }
 
-    async fn add(&mut self, described: &TopicDescription, places: Vec<Place>) -> Result<()> {
+    async fn add(&mut self, described: &TopicDescription, states: Vec<PartitionState>) -> Result<()> {
         let name = &described.summary.name;
-        let mut topic = Topic::new(described, places);
+        let mut topic = Topic::new(described, states);
         topic.confirm(described)?;
         self.connect().await?;
         self.unsubscribe(name);
         self.topics.insert(name.clone(), topic);
-        self.ask(name.clone(), Check::CatchUp);
+        self.schedule_check(name.clone(), Check::CatchUp);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use wadi_api::Result;
 use wadi_api::fetch::{FetchRequest, PartitionReply};
 use wadi_api::topic::TopicDescription;
 
-use super::patience::{PATIENCE, PAUSE};
+use super::retry::{PAUSE, RETRY_FOR};
 
 /// The log that the stream is a copy of. Each call does its own retries.
 #[async_trait]
@@ -39,13 +39,13 @@ pub async fn pull(origin: Arc<dyn Origin>, topic: String, request: FetchRequest)
     Ok(Pulled { described: origin.offsets(&topic).await?, topic, replies })
 }
 
-/// Repeats the fetch while some partition fails in passing and no other makes progress.
+/// Repeats the fetch while some partition has a retriable error and no other makes progress.
 pub async fn fetch(origin: &dyn Origin, request: &FetchRequest) -> Result<Vec<PartitionReply>> {
     let started = Instant::now();
     loop {
         let replies = origin.fetch(request).await?;
         let failing = replies.iter().any(|reply| reply.result.as_ref().is_err_and(|error| error.retriable));
-        if !failing || has_progress(&replies) || started.elapsed() >= PATIENCE {
+        if !failing || has_progress(&replies) || started.elapsed() >= RETRY_FOR {
             return Ok(replies);
         }
         sleep(PAUSE).await;

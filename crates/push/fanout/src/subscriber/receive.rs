@@ -6,33 +6,33 @@ use wadi_api::fetch::FetchRequest;
 use wadi_api::{Code, Error, Result};
 
 use super::Subscriber;
-use super::feed::{self, Feed};
 use super::pull::{self, Check, Pulled};
-use super::shard::Note;
-use super::topic::Verdict;
+use super::reader::{self, StreamReader};
+use super::shard::Message;
+use super::topic::Disposition;
 use crate::aggregate;
 use crate::envelope::Envelope;
 
 impl Subscriber {
-    pub(super) async fn connect(&mut self) -> Result<&mut Feed> {
-        let feed = match self.feed.take() {
-            Some(feed) => feed,
+    pub(super) async fn connect(&mut self) -> Result<&mut StreamReader> {
+        let reader = match self.reader.take() {
+            Some(reader) => reader,
             None => {
-                let feed = Feed::open(self.source.clone(), &self.consumer).await?;
-                self.ask_all(Check::CatchUp);
-                feed
+                let reader = StreamReader::open(self.source.clone(), &self.consumer).await?;
+                self.schedule_checks(Check::CatchUp);
+                reader
             }
         };
-        Ok(self.feed.insert(feed))
+        Ok(self.reader.insert(reader))
     }
 
-    pub(super) fn ask(&mut self, topic: String, check: Check) {
+    pub(super) fn schedule_check(&mut self, topic: String, check: Check) {
         let asked = self.checks.entry(topic).or_insert(check);
         *asked = check.max(*asked);
     }
 
-    fn ask_all(&mut self, check: Check) {
-        self.topics.keys().cloned().collect::<Vec<_>>().into_iter().for_each(|topic| self.ask(topic, check));
+    fn schedule_checks(&mut self, check: Check) {
+        self.topics.keys().cloned().collect::<Vec<_>>().into_iter().for_each(|topic| self.schedule_check(topic, check));
     }
 
     /// Pushed records wait while a fetch runs. They then follow on from it, and so a catch-up ends.
@@ -40,8 +40,8 @@ impl Subscriber {
         if let Some(joined) = self.pulling.join_next().await {
             let (check, pulled) =
                 joined.map_err(|error| Error::new(Code::Internal, format!("a fetch did not finish: {error}")))?;
-            let pulled = pulled.inspect_err(|_| self.ask(self.pulled.clone(), check))?;
-            return self.absorb(check, pulled);
+            let pulled = pulled.inspect_err(|_| self.schedule_check(self.pulled.clone(), check))?;
+            return self.handle_pull(check, pulled);
         }
         for topic in self.topics.values_mut() {
             if let Some(records) = topic.next_fetched()? {
@@ -51,33 +51,33 @@ impl Subscriber {
             }
         }
         // Only those that wait now, so that a busy stream cannot put off a fetch for ever.
-        for _ in 0..self.connect().await?.notes.len() {
-            let note = self.feed.as_mut().and_then(|feed| feed.notes.try_recv().ok());
-            self.take(note)?;
+        for _ in 0..self.connect().await?.messages.len() {
+            let message = self.reader.as_mut().and_then(|reader| reader.messages.try_recv().ok());
+            self.handle_message(message)?;
         }
         if Instant::now() >= self.next_check {
             self.next_check = Instant::now() + self.options.check_every;
-            self.ask_all(Check::Routine);
+            self.schedule_checks(Check::Routine);
         }
         if self.start_pull() || !self.ready.is_empty() {
             return Ok(());
         }
         let next_check = self.next_check;
-        let notes = &mut self.connect().await?.notes;
+        let messages = &mut self.connect().await?.messages;
         tokio::select! {
             biased;
-            note = notes.recv() => self.take(note),
+            message = messages.recv() => self.handle_message(message),
             () = sleep_until(next_check) => Ok(()),
         }
     }
 
-    fn take(&mut self, note: Option<Note>) -> Result<()> {
-        match note.unwrap_or_else(|| Note::Failed(feed::stopped())) {
-            Note::Records(records) => records.into_iter().for_each(|data| self.unpack(data)),
-            Note::Joined(_) => self.ask_all(Check::CatchUp),
-            Note::Struggling(error) => tracing::warn!("{error}; fetching until the stream is back"),
-            Note::Failed(error) => {
-                self.feed = None;
+    fn handle_message(&mut self, message: Option<Message>) -> Result<()> {
+        match message.unwrap_or_else(|| Message::Failed(reader::stopped())) {
+            Message::Records(records) => records.into_iter().for_each(|data| self.unpack(data)),
+            Message::Joined(_) => self.schedule_checks(Check::CatchUp),
+            Message::Retrying(error) => tracing::warn!("{error}; fetching until the stream is back"),
+            Message::Failed(error) => {
+                self.reader = None;
                 return Err(error);
             }
         }
@@ -91,23 +91,23 @@ impl Subscriber {
         });
         for part in parts {
             match Envelope::parse(&part) {
-                Ok(envelope) => self.judge(envelope),
+                Ok(envelope) => self.handle_envelope(envelope),
                 Err(error) => self.note_unreadable(&error),
             }
         }
     }
 
-    fn judge(&mut self, envelope: Envelope) {
+    fn handle_envelope(&mut self, envelope: Envelope) {
         let Some((name, topic)) = self.topics.iter_mut().find(|(name, _)| **name == envelope.topic) else { return };
-        match topic.judge(envelope) {
-            Verdict::Next(consumed) => {
+        match topic.receive(envelope) {
+            Disposition::Next(consumed) => {
                 self.ready.push_back(consumed);
                 self.arrivals.pushed += 1;
                 self.warned_overdue = false;
             }
-            Verdict::Duplicate => self.arrivals.duplicates += 1,
-            Verdict::Deferred => {}
-            Verdict::Stranger => drop(self.checks.entry(name.clone()).or_insert(Check::Identity)),
+            Disposition::Duplicate => self.arrivals.duplicates += 1,
+            Disposition::Deferred => {}
+            Disposition::Unknown => drop(self.checks.entry(name.clone()).or_insert(Check::Identity)),
         }
     }
 
@@ -134,7 +134,7 @@ impl Subscriber {
         false
     }
 
-    fn absorb(&mut self, check: Check, Pulled { topic: name, replies, described }: Pulled) -> Result<()> {
+    fn handle_pull(&mut self, check: Check, Pulled { topic: name, replies, described }: Pulled) -> Result<()> {
         let Some(topic) = self.topics.get_mut(&name) else { return Ok(()) };
         topic.confirm(&described)?;
         match check {

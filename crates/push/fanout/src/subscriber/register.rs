@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use wadi_api::{Code, Error, Result};
 
-use super::patience::{PAUSE, limited, retried};
+use super::retry::{PAUSE, retried, with_timeout};
 use crate::stream::{CONSUMERS, Registration, Source};
 
 /// Only five consumers can be in creation at once, so twenty that start together queue.
@@ -24,12 +24,12 @@ pub fn check_name(consumer: &str) -> Result<()> {
 
 /// The ARN of the active consumer of this name.
 pub async fn register(source: &dyn Source, consumer: &str) -> Result<String> {
-    let (started, mut refusals, mut obstacle) = (Instant::now(), 0, None);
+    let (started, mut refusals, mut last_error) = (Instant::now(), 0, None);
     while started.elapsed() < ACTIVE_WITHIN {
         let attempt = match retried(|| source.registration(consumer)).await? {
             Registration::Active(arn) => return Ok(arn),
             Registration::Changing => Ok(()),
-            Registration::Absent => limited(source.register(consumer)).await,
+            Registration::Absent => with_timeout(source.register(consumer)).await,
         };
         match &attempt {
             Err(error) if error.code == Code::Overloaded => {
@@ -42,10 +42,10 @@ pub async fn register(source: &dyn Source, consumer: &str) -> Result<String> {
             Err(error) if !error.retriable && error.code != Code::Conflict => return Err(error.clone()),
             _ => {}
         }
-        obstacle = attempt.err();
+        last_error = attempt.err();
         sleep(PAUSE).await;
     }
-    let why = obstacle.map_or_else(|| "it is still being created or deleted".into(), |error| error.detail);
+    let why = last_error.map_or_else(|| "it is still being created or deleted".into(), |error| error.detail);
     Err(Error::unavailable(format!("consumer {consumer:?} is not active after {ACTIVE_WITHIN:?}: {why}")))
 }
 

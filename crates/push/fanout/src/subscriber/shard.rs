@@ -9,7 +9,7 @@ use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep_until, timeout};
 use wadi_api::{Code, Error, Result};
 
-use super::patience::{PATIENCE, limited};
+use super::retry::{RETRY_FOR, with_timeout};
 use crate::stream::{Shard, Source, Start, Subscription};
 
 /// Kinesis allows a call a second for each consumer and shard.
@@ -17,33 +17,33 @@ const AFTER_FAILED_CALL: Duration = Duration::from_millis(1_100);
 /// It refuses any call within five seconds of one that succeeded.
 const AFTER_SUCCESSFUL_CALL: Duration = Duration::from_millis(5_100);
 /// An idle shard still sends empty events, so this much silence is a dead connection.
-const SILENCE: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the tasks that read the stream tell the subscriber.
-pub enum Note {
+pub enum Message {
     Records(Vec<Bytes>),
     /// A shard is now read from its latest record, so whatever it held before will not come.
     Joined(String),
     /// The stream has been failing for some time, and is still being tried.
-    Struggling(Error),
+    Retrying(Error),
     /// Nothing more will come.
     Failed(Error),
 }
 
 #[derive(Clone)]
-pub struct Reader {
+pub struct ShardReader {
     pub source: Arc<dyn Source>,
     pub consumer: String,
     pub consumer_arn: String,
-    pub notes: Sender<Note>,
+    pub messages: Sender<Message>,
 }
 
-impl Reader {
+impl ShardReader {
     /// Gives the shard's children, if Kinesis named them.
     pub async fn read(&self, shard: &str, mut start: Start) -> Result<Vec<Shard>> {
         let (mut healthy, mut call_in_doubt) = (Instant::now(), false);
         loop {
-            let called = limited(self.source.subscribe(&self.consumer_arn, shard, start.clone())).await;
+            let called = with_timeout(self.source.subscribe(&self.consumer_arn, shard, start.clone())).await;
             let subscribed = called.is_ok();
             let next_call = Instant::now() + if subscribed { AFTER_SUCCESSFUL_CALL } else { AFTER_FAILED_CALL };
             let outcome = match called {
@@ -62,9 +62,9 @@ impl Reader {
                 Err(error) if error.retriable || error.code == Code::Conflict => {
                     tracing::debug!(shard, %error, "subscribing again");
                     call_in_doubt |= !subscribed && error.code == Code::Unavailable;
-                    if healthy.elapsed() >= PATIENCE {
+                    if healthy.elapsed() >= RETRY_FOR {
                         healthy = Instant::now();
-                        self.tell(Note::Struggling(error)).await;
+                        self.send(Message::Retrying(error)).await;
                     }
                 }
                 Err(error) => return Err(error),
@@ -82,14 +82,14 @@ impl Reader {
         healthy: &mut Instant,
     ) -> Result<Option<Vec<Shard>>> {
         if *start == Start::Latest {
-            self.tell(Note::Joined(shard.into())).await;
+            self.send(Message::Joined(shard.into())).await;
         }
         loop {
-            let event = timeout(SILENCE, subscription.next()).await;
-            let event = event.map_err(|_| Error::unavailable(format!("{shard} sent nothing for {SILENCE:?}")))?;
+            let event = timeout(IDLE_TIMEOUT, subscription.next()).await;
+            let event = event.map_err(|_| Error::unavailable(format!("{shard} sent nothing for {IDLE_TIMEOUT:?}")))?;
             let Some(event) = event.transpose()? else { return Ok(None) };
             if !event.records.is_empty() {
-                self.tell(Note::Records(event.records)).await;
+                self.send(Message::Records(event.records)).await;
             }
             *healthy = Instant::now();
             match event.continuation {
@@ -99,9 +99,9 @@ impl Reader {
         }
     }
 
-    pub async fn tell(&self, note: Note) {
+    pub async fn send(&self, message: Message) {
         // The subscriber that closes the channel also aborts this task.
-        let _ = self.notes.send(note).await;
+        let _ = self.messages.send(message).await;
     }
 
     fn taken_over(&self) -> Error {

@@ -11,18 +11,19 @@ use wadi_api::record::ConsumedRecord;
 
 use super::{GroupEvent, GroupRecord};
 
+/// A topic and a partition.
 pub type Key = (Arc<str>, u32);
 
-/// One spell of owning a partition. Its records share it.
+/// One period of owning a partition. Its records share it.
 #[derive(Debug, Default)]
-pub struct Claim {
+pub struct Ownership {
     unacked: Mutex<BTreeSet<u64>>,
     is_lost: AtomicBool,
     /// Only a transaction finishes its records.
     ignores_acks: bool,
 }
 
-impl Claim {
+impl Ownership {
     pub fn ack(&self, offset: u64) {
         if !self.ignores_acks {
             self.unacked.lock().remove(&offset);
@@ -34,27 +35,27 @@ impl Claim {
     }
 }
 
-pub struct Owned {
-    claim: Arc<Claim>,
+pub struct OwnedPartition {
+    ownership: Arc<Ownership>,
     committed: u64,
     next_offset: u64,
     is_revoking: bool,
 }
 
 /// Offsets on their way to the server.
-pub struct Sent {
+pub struct PendingCommit {
     pub offsets: Vec<Offset>,
-    claims: Vec<Arc<Claim>>,
+    ownerships: Vec<Arc<Ownership>>,
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct OffsetTracker {
     pub cursor: Option<String>,
-    pub partitions: BTreeMap<Key, Owned>,
+    pub partitions: BTreeMap<Key, OwnedPartition>,
     /// The cursor is of a membership that is over, or that must be ended before another begins.
     pub must_rejoin: bool,
     /// Records were lost that the next transaction may hold the output of.
-    pub is_spoiled: bool,
+    pub must_abort: bool,
     /// Where to stop, if anywhere. Partitions that it does not list are not read.
     pub ends: Option<BTreeMap<Key, u64>>,
     pub is_finished: bool,
@@ -69,41 +70,41 @@ fn by_topic(keys: Vec<Key>) -> BTreeMap<Arc<str>, Vec<u32>> {
     topics
 }
 
-impl Ledger {
+impl OffsetTracker {
     pub fn new(is_transactional: bool) -> Self {
         Self { is_transactional, ..Self::default() }
     }
 
     /// The end of the unbroken run of processed records.
-    fn processed(&self, owned: &Owned) -> u64 {
-        match owned.claim.unacked.lock().first() {
+    fn processed(&self, owned: &OwnedPartition) -> u64 {
+        match owned.ownership.unacked.lock().first() {
             Some(_) if self.is_transactional => owned.committed,
             Some(offset) => *offset,
             None => owned.next_offset,
         }
     }
 
-    pub fn acknowledged(&self) -> Sent {
+    pub fn acknowledged(&self) -> PendingCommit {
         self.offsets(|owned| Offset { offset: self.processed(owned), ..Offset::default() })
     }
 
     /// All that was delivered, on condition that none of it is committed yet.
-    pub fn delivered(&self) -> Sent {
+    pub fn delivered(&self) -> PendingCommit {
         self.offsets(|owned| Offset { offset: owned.next_offset, expected: Some(owned.committed), ..Offset::default() })
     }
 
-    fn offsets(&self, of: impl Fn(&Owned) -> Offset) -> Sent {
+    fn offsets(&self, of: impl Fn(&OwnedPartition) -> Offset) -> PendingCommit {
         let ahead = self.partitions.iter().filter_map(|((topic, partition), owned)| {
             let offset = Some(of(owned)).filter(|offset| offset.offset > owned.committed)?;
-            Some((Offset { topic: topic.to_string(), partition: *partition, ..offset }, owned.claim.clone()))
+            Some((Offset { topic: topic.to_string(), partition: *partition, ..offset }, owned.ownership.clone()))
         });
-        let (offsets, claims) = ahead.unzip();
-        Sent { offsets, claims }
+        let (offsets, ownerships) = ahead.unzip();
+        PendingCommit { offsets, ownerships }
     }
 
     /// Revoked partitions with no work left in hand.
     pub fn releasable(&self) -> Vec<Partitions> {
-        let is_done = |owned: &Owned| owned.is_revoking && self.processed(owned) == owned.next_offset;
+        let is_done = |owned: &OwnedPartition| owned.is_revoking && self.processed(owned) == owned.next_offset;
         let keys = self.partitions.iter().filter(|(_, owned)| is_done(owned)).map(|(key, _)| key.clone()).collect();
         by_topic(keys)
             .into_iter()
@@ -112,21 +113,22 @@ impl Ledger {
     }
 
     pub fn unacked(&self) -> usize {
-        self.partitions.values().map(|owned| owned.claim.unacked.lock().len()).sum()
+        self.partitions.values().map(|owned| owned.ownership.unacked.lock().len()).sum()
     }
 
-    pub fn note_committed(&mut self, sent: &Sent, refused: &[Offset]) {
-        for (offset, claim) in sent.offsets.iter().zip(&sent.claims).filter(|(offset, _)| !refused.contains(offset)) {
+    pub fn note_committed(&mut self, sent: &PendingCommit, refused: &[Offset]) {
+        let accepted = sent.offsets.iter().zip(&sent.ownerships).filter(|(offset, _)| !refused.contains(offset));
+        for (offset, ownership) in accepted {
             let owned = self.partitions.get_mut(&(offset.topic.as_str().into(), offset.partition));
-            if let Some(owned) = owned.filter(|owned| Arc::ptr_eq(&owned.claim, claim)) {
+            if let Some(owned) = owned.filter(|owned| Arc::ptr_eq(&owned.ownership, ownership)) {
                 owned.committed = owned.committed.max(offset.offset);
-                let mut unacked = claim.unacked.lock();
+                let mut unacked = ownership.unacked.lock();
                 *unacked = unacked.split_off(&owned.committed);
             }
         }
     }
 
-    pub fn follow(&mut self, membership: Membership) {
+    pub fn apply_membership(&mut self, membership: Membership) {
         let (mut kept, mut gained, mut revoking) = (BTreeSet::new(), BTreeMap::new(), BTreeSet::new());
         for assigned in &membership.assignment {
             let topic: Arc<str> = assigned.topic.as_str().into();
@@ -134,11 +136,11 @@ impl Ledger {
             gained.extend(assigned.gained.iter().map(|(partition, offset)| ((topic.clone(), *partition), *offset)));
             revoking.extend(assigned.revoking.iter().map(|partition| (topic.clone(), *partition)));
         }
-        self.give_up(|key| !kept.contains(key) || gained.contains_key(key));
-        self.tell(GroupEvent::Assigned, gained.keys().cloned().collect());
+        self.remove_partitions(|key| !kept.contains(key) || gained.contains_key(key));
+        self.emit(GroupEvent::Assigned, gained.keys().cloned().collect());
         self.partitions.extend(gained.into_iter().map(|(key, offset)| {
-            let claim = Arc::new(Claim { ignores_acks: self.is_transactional, ..Claim::default() });
-            (key, Owned { claim, committed: offset, next_offset: offset, is_revoking: false })
+            let ownership = Arc::new(Ownership { ignores_acks: self.is_transactional, ..Ownership::default() });
+            (key, OwnedPartition { ownership, committed: offset, next_offset: offset, is_revoking: false })
         }));
 
         let newly = self.partitions.iter_mut().filter_map(|(key, owned)| {
@@ -146,7 +148,7 @@ impl Ledger {
             (owned.is_revoking && !was_revoking).then(|| key.clone())
         });
         let newly = newly.collect();
-        self.tell(GroupEvent::Revoking, newly);
+        self.emit(GroupEvent::Revoking, newly);
         self.events.extend((membership.idle && !self.is_idle).then_some(GroupEvent::Idle));
         self.events.extend(membership.expired.into_iter().map(GroupEvent::Expired));
         (self.cursor, self.is_idle) = (Some(membership.cursor), membership.idle);
@@ -157,11 +159,11 @@ impl Ledger {
         let end = self.end_of(key);
         let Some(owned) = self.partitions.get_mut(key) else { return };
         let wanted = owned.next_offset..next_offset.min(end);
-        let mut unacked = owned.claim.unacked.lock();
+        let mut unacked = owned.ownership.unacked.lock();
         for record in records.into_iter().filter(|record| wanted.contains(&record.offset)) {
             unacked.insert(record.offset);
             let consumed = ConsumedRecord { topic: key.0.clone(), partition: key.1, record };
-            out.push(GroupRecord { consumed, claim: owned.claim.clone() });
+            out.push(GroupRecord { consumed, ownership: owned.ownership.clone() });
         }
         owned.next_offset = owned.next_offset.max(wanted.end);
     }
@@ -178,24 +180,24 @@ impl Ledger {
             && self.partitions.iter().all(|(key, own)| own.next_offset >= self.end_of(key))
     }
 
-    /// Voids all work in hand.
+    /// Gives up every partition, and all work in hand.
     pub fn abandon(&mut self) {
         self.must_rejoin = self.cursor.is_some();
-        self.give_up(|_| true);
+        self.remove_partitions(|_| true);
     }
 
-    fn give_up(&mut self, is_gone: impl Fn(&Key) -> bool) {
+    fn remove_partitions(&mut self, is_gone: impl Fn(&Key) -> bool) {
         let (mut released, mut lost) = (Vec::new(), Vec::new());
         for (key, owned) in self.partitions.extract_if(.., |key, _| is_gone(key)) {
-            owned.claim.is_lost.store(true, Ordering::Relaxed);
+            owned.ownership.is_lost.store(true, Ordering::Relaxed);
             if owned.committed < owned.next_offset { lost.push(key) } else { released.push(key) }
         }
-        self.is_spoiled |= self.is_transactional && !lost.is_empty();
-        self.tell(GroupEvent::Released, released);
-        self.tell(GroupEvent::Lost, lost);
+        self.must_abort |= self.is_transactional && !lost.is_empty();
+        self.emit(GroupEvent::Released, released);
+        self.emit(GroupEvent::Lost, lost);
     }
 
-    fn tell(&mut self, event: fn(Arc<str>, Vec<u32>) -> GroupEvent, keys: Vec<Key>) {
+    fn emit(&mut self, event: fn(Arc<str>, Vec<u32>) -> GroupEvent, keys: Vec<Key>) {
         self.events.extend(by_topic(keys).into_iter().map(|(topic, partitions)| event(topic, partitions)));
     }
 }

@@ -10,41 +10,41 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use wadi_api::{Code, Error, Result};
 
-use super::patience::{PAUSE, retried};
 use super::register::register;
-use super::shard::{Note, Reader};
+use super::retry::{PAUSE, retried};
+use super::shard::{Message, ShardReader};
 use crate::stream::{Shard, Source, Start};
 
 /// Events that wait for the caller. Beyond these, Kinesis holds the backlog.
-const NOTES: usize = 16;
+const BUFFERED_MESSAGES: usize = 16;
 
-pub struct Feed {
-    pub notes: Receiver<Note>,
+pub struct StreamReader {
+    pub messages: Receiver<Message>,
     _task: JoinSet<()>,
 }
 
-impl Feed {
+impl StreamReader {
     /// Returns once every open shard is read from its latest record. What comes before then is dropped.
     pub async fn open(source: Arc<dyn Source>, consumer: &str) -> Result<Self> {
         let consumer_arn = register(&*source, consumer).await?;
         let shards = retried(|| source.shards()).await?;
         let mut unjoined: BTreeSet<_> =
             shards.iter().filter(|shard| !shard.closed).map(|shard| shard.id.clone()).collect();
-        let (sender, mut notes) = mpsc::channel(NOTES);
-        let reader = Reader { source, consumer: consumer.into(), consumer_arn, notes: sender };
+        let (sender, mut messages) = mpsc::channel(BUFFERED_MESSAGES);
+        let shard_reader = ShardReader { source, consumer: consumer.into(), consumer_arn, messages: sender };
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let Err(error) = read_all(&reader, shards).await;
-            reader.tell(Note::Failed(error)).await;
+            let Err(error) = read_all(&shard_reader, shards).await;
+            shard_reader.send(Message::Failed(error)).await;
         });
         while !unjoined.is_empty() {
-            match notes.recv().await.ok_or_else(stopped)? {
-                Note::Joined(shard) => drop(unjoined.remove(&shard)),
-                Note::Records(_) => {}
-                Note::Struggling(error) | Note::Failed(error) => return Err(error),
+            match messages.recv().await.ok_or_else(stopped)? {
+                Message::Joined(shard) => drop(unjoined.remove(&shard)),
+                Message::Records(_) => {}
+                Message::Retrying(error) | Message::Failed(error) => return Err(error),
             }
         }
-        Ok(Self { notes, _task: task })
+        Ok(Self { messages, _task: task })
     }
 }
 
@@ -60,8 +60,8 @@ enum Stage {
     Done,
 }
 
-async fn read_all(reader: &Reader, shards: Vec<Shard>) -> Result<std::convert::Infallible> {
-    let read = async |shard: String, start| (reader.read(&shard, start).await, shard);
+async fn read_all(shard_reader: &ShardReader, shards: Vec<Shard>) -> Result<std::convert::Infallible> {
+    let read = async |shard: String, start| (shard_reader.read(&shard, start).await, shard);
     let (mut stages, mut reads) = (BTreeMap::new(), FuturesUnordered::new());
     for shard in shards {
         stages.insert(shard.id.clone(), if shard.closed { Stage::Done } else { Stage::Reading });
@@ -73,15 +73,15 @@ async fn read_all(reader: &Reader, shards: Vec<Shard>) -> Result<std::convert::I
                 stages.insert(shard.clone(), Stage::Done);
                 match outcome {
                     Ok(children) if has_known_parents(&stages, &children) => children,
-                    Ok(children) => [list(reader).await?, children].concat(),
+                    Ok(children) => [list(shard_reader).await?, children].concat(),
                     Err(error) if error.code == Code::NotFound => {
-                        let listed = list(reader).await?;
+                        let listed = list(shard_reader).await?;
                         // The shard is there, so the consumer is not.
                         if listed.iter().any(|listed| listed.id == shard) {
                             return Err(error);
                         }
                         // It expired, and what it held will not come.
-                        reader.tell(Note::Joined(shard)).await;
+                        shard_reader.send(Message::Joined(shard)).await;
                         listed
                     }
                     Err(error) => return Err(error),
@@ -89,7 +89,7 @@ async fn read_all(reader: &Reader, shards: Vec<Shard>) -> Result<std::convert::I
             }
             None => {
                 sleep(PAUSE).await;
-                list(reader).await?
+                list(shard_reader).await?
             }
         };
         for shard in found {
@@ -103,7 +103,7 @@ async fn read_all(reader: &Reader, shards: Vec<Shard>) -> Result<std::convert::I
     }
 }
 
-/// A merge's other parent can be news, if it is itself the child of a shard that is still being read.
+/// A merge's other parent can be unknown, if it is itself the child of a shard that is still being read.
 fn has_known_parents(stages: &BTreeMap<String, Stage>, children: &[Shard]) -> bool {
     !children.is_empty() && children.iter().flat_map(|child| &child.parents).all(|parent| stages.contains_key(parent))
 }
@@ -115,11 +115,11 @@ fn is_ready(stages: &BTreeMap<String, Stage>, shard: &str) -> bool {
 }
 
 /// Outlasts an outage, as the shards' readers do.
-async fn list(reader: &Reader) -> Result<Vec<Shard>> {
+async fn list(shard_reader: &ShardReader) -> Result<Vec<Shard>> {
     loop {
-        match retried(|| reader.source.shards()).await {
-            Err(error) if error.retriable => reader.tell(Note::Struggling(error)).await,
-            settled => return settled,
+        match retried(|| shard_reader.source.shards()).await {
+            Err(error) if error.retriable => shard_reader.send(Message::Retrying(error)).await,
+            result => return result,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A consumer's place in one partition.
+//! A consumer's position in one partition.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,9 +9,10 @@ use wadi_api::fetch::{Fetched, PartitionReply, Position};
 use wadi_api::record::ConsumedRecord;
 use wadi_api::{Error, Result};
 
+/// A topic and a partition.
 pub(super) type Key = (Arc<str>, u32);
 
-pub(super) struct Cursor {
+pub(super) struct PartitionState {
     /// The topic that the offsets belong to, once it is known.
     pub topic_id: Option<String>,
     /// Whether a reply has come from a later topic of that name.
@@ -31,7 +32,7 @@ pub(super) struct Cursor {
     batches: VecDeque<Batch>,
 }
 
-impl Cursor {
+impl PartitionState {
     pub fn new(from: Position) -> Self {
         Self {
             topic_id: None,
@@ -84,7 +85,7 @@ impl Cursor {
     }
 
     /// Decodes one batch into `out`. One that cannot be read stays, so that it is never passed over unseen.
-    pub fn hand_out(&mut self, (topic, partition): &Key, out: &mut Vec<ConsumedRecord>) -> Result<usize> {
+    pub fn drain(&mut self, (topic, partition): &Key, out: &mut Vec<ConsumedRecord>) -> Result<usize> {
         let Some(batch) = self.batches.front() else { return Ok(0) };
         let wanted = self.position.unwrap_or(0)..self.stop_at.unwrap_or(u64::MAX);
         let records = batch.records().map_err(|error| error.at(topic, *partition))?;

@@ -1,18 +1,18 @@
-//! What a producer owes its callers: the records that are unsettled, the memory that they take, and what has failed.
+//! What a producer owes its callers: the records that are incomplete, the memory that they take, and what has failed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use wadi_api::{Code, Error, Result, Written};
 
-use super::delivery::{Announcer, Outcome};
-use super::parcel::{Load, Origin, Parcel};
+use super::delivery::{Outcome, OutcomeSender};
+use super::pending::{PendingAppend, RecordInfo, RequestSize};
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct DeliveryTracker {
     pub next_serial: u64,
-    /// The first serial of each unsettled parcel.
-    pub unsettled: BTreeSet<u64>,
+    /// The first serial of each incomplete append.
+    pub incomplete: BTreeSet<u64>,
     pub buffered_bytes: usize,
     /// Why the producer takes no more records.
     pub halted: Option<Error>,
@@ -22,23 +22,23 @@ pub(super) struct Ledger {
     failure: Option<Error>,
 }
 
-pub(super) fn memory(load: Load) -> usize {
-    load.bytes + load.records * size_of::<Origin>()
+pub(super) fn memory(size: RequestSize) -> usize {
+    size.bytes + size.records * size_of::<RecordInfo>()
 }
 
-impl Ledger {
-    pub fn release(&mut self, parcel: &Parcel) {
-        self.unsettled.remove(&parcel.first_serial);
-        self.buffered_bytes -= memory(parcel.load);
+impl DeliveryTracker {
+    pub fn release(&mut self, pending: &PendingAppend) {
+        self.incomplete.remove(&pending.first_serial);
+        self.buffered_bytes -= memory(pending.size);
     }
 
-    pub fn settle(&mut self, parcel: &Parcel, announcer: Announcer, outcome: Outcome) {
-        self.release(parcel);
+    pub fn complete(&mut self, pending: &PendingAppend, sender: OutcomeSender, outcome: Outcome) {
+        self.release(pending);
         if let Outcome::Failed(error) = &outcome {
             self.note_failure(error);
         }
         // Nobody need be listening.
-        let _ = announcer.send(Arc::new(outcome));
+        let _ = sender.send(Arc::new(outcome));
     }
 
     pub fn note_failure(&mut self, error: &Error) {
