@@ -1,15 +1,18 @@
 //! One HTTP call and its reply, for any route.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode as encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wadi_api::{Code, Error, Result, Written};
 
 use crate::Function;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
@@ -37,11 +40,7 @@ pub struct Call {
 impl Call {
     /// `path` lists the segments after `/v1`. Each is escaped.
     pub fn new(method: Method, function: Function, path: &[&str]) -> Self {
-        let mut target = String::from("/v1");
-        for segment in path {
-            target.push('/');
-            escape(&mut target, segment);
-        }
+        let target = path.iter().fold("/v1".into(), |to, segment| format!("{to}/{}", encode(segment, ESCAPED)));
         // URL parsers drop these segments, which would turn the call into another.
         let dropped = path.iter().find(|segment| matches!(**segment, "" | "." | ".."));
         let fault = dropped.map(|name| Error::invalid(format!("{name:?} is not a valid name")));
@@ -70,10 +69,8 @@ impl Call {
     }
 
     pub fn query(mut self, name: &str, value: impl Display) -> Self {
-        self.target.push(if self.target.contains('?') { '&' } else { '?' });
-        escape(&mut self.target, name);
-        self.target.push('=');
-        escape(&mut self.target, &value.to_string());
+        let (separator, value) = (if self.target.contains('?') { '&' } else { '?' }, value.to_string());
+        self.target += &format!("{separator}{}={}", encode(name, ESCAPED), encode(&value, ESCAPED));
         self
     }
 
@@ -115,15 +112,6 @@ impl Call {
         let request = Request::builder().method(&self.method).uri(format!("{base_url}{}", self.target));
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
         request.body(self.body.clone()).map_err(|error| Error::invalid(format!("cannot make the request: {error}")))
-    }
-}
-
-fn escape(out: &mut String, text: &str) {
-    for byte in text.bytes() {
-        match byte {
-            b'-' | b'.' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => out.push(byte.into()),
-            _ => write!(out, "%{byte:02X}").expect("writing into memory cannot fail"),
-        }
     }
 }
 

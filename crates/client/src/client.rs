@@ -151,16 +151,19 @@ impl Client {
     }
 
     /// The time by the client's [clock](ClientBuilder::clock).
+    #[doc(hidden)]
     pub fn now_ms(&self) -> i64 {
         (self.inner.clock)()
     }
 
     /// A number from the client's [source of randomness](ClientBuilder::seed). Not for secrets.
+    #[doc(hidden)]
     pub fn random(&self) -> u64 {
         self.inner.random.lock().u64(..)
     }
 
     /// How long to wait after `failures` failures in a row, of which `error` is the last.
+    #[doc(hidden)]
     pub fn backoff(&self, failures: u32, error: &Error) -> Duration {
         retry::pause(failures, error, self.random())
     }

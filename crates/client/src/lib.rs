@@ -29,6 +29,7 @@ mod client;
 mod consumer;
 mod endpoints;
 mod group;
+mod json_record;
 mod listing;
 mod producer;
 pub mod push;

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use wadi_api::fetch::{FetchRequest, PartitionReply, PartitionRequest, Position};
 use wadi_api::produce::{Append, BatchAck, ExpectedOffset, Payload, ProduceReply, ProducerId, StartProducer};
 use wadi_api::topic::{TopicDescription, TopicSummary};
-use wadi_api::{Code, Error, NewRecord, Result, frame, json, limits};
+use wadi_api::{Code, Error, NewRecord, Result, frame, limits};
 
 use crate::Function::{Fetch, Produce};
+use crate::json_record::JsonRecord;
 use crate::{Call, Client};
 
 impl Client {
@@ -135,50 +136,15 @@ fn append_call(append: &Append) -> Result<Call> {
 }
 
 fn records_json(records: &[(Arc<str>, NewRecord)], expected_offsets: &[ExpectedOffset]) -> Result<bytes::Bytes> {
-    let mut out = b"{\"records\":[".to_vec();
-    for (index, (topic, record)) in records.iter().enumerate() {
-        out.extend_from_slice(if index == 0 { b"{\"topic\":" } else { b",{\"topic\":" });
-        json::write_text(&mut out, topic);
-        write_fields(&mut out, record).map_err(|error| error.in_record(index))?;
-        out.push(b'}');
+    #[derive(Serialize)]
+    struct Body<'a> {
+        records: Vec<JsonRecord<'a>>,
+        expected_offsets: &'a [ExpectedOffset],
     }
-    out.extend_from_slice(b"],\"expected_offsets\":");
-    serde_json::to_writer(&mut out, expected_offsets).expect("writing into memory cannot fail");
-    out.push(b'}');
-    Ok(out.into())
-}
-
-pub(crate) fn write_fields(out: &mut Vec<u8>, record: &NewRecord) -> Result<()> {
-    let write_bytes = |out: &mut Vec<u8>, name: &str, bytes: &[u8]| {
-        out.extend_from_slice(format!(",\"{name}_base64\":\"").as_bytes());
-        base64_simd::STANDARD.encode_append(bytes, out);
-        out.push(b'"');
-    };
-    match record.value.as_deref() {
-        Some(value) if !json::is_embeddable(value) => write_bytes(out, "value", value),
-        value => {
-            out.extend_from_slice(b",\"value\":");
-            out.extend_from_slice(value.unwrap_or(b"null"));
-        }
-    }
-    record.key.iter().for_each(|key| write_bytes(out, "key", key));
-    if let Some(key) = &record.partition_key {
-        let key =
-            std::str::from_utf8(key).map_err(|_| Error::invalid("only a Producer takes a binary partition_key"))?;
-        out.extend_from_slice(b",\"partition_key\":");
-        json::write_text(out, key);
-    }
-    for (name, number) in [("partition", record.partition.map(i64::from)), ("timestamp", record.timestamp)] {
-        out.extend(number.iter().flat_map(|number| format!(",\"{name}\":{number}").into_bytes()));
-    }
-    for (index, header) in record.headers.iter().enumerate() {
-        out.extend_from_slice(if index == 0 { b",\"headers\":[{\"key\":" } else { b",{\"key\":" });
-        json::write_text(out, &header.key);
-        header.value.iter().for_each(|value| write_bytes(out, "value", value));
-        out.push(b'}');
-    }
-    out.extend(record.headers.first().map(|_| b']'));
-    Ok(())
+    let records = (records.iter().enumerate())
+        .map(|(index, (topic, record))| JsonRecord::new(topic, record).map_err(|error| error.in_record(index)));
+    let body = Body { records: records.collect::<Result<_>>()?, expected_offsets };
+    Ok(serde_json::to_vec(&body).expect("its keys are strings").into())
 }
 
 #[derive(Serialize)]

@@ -1,14 +1,15 @@
 //! Writing to several topics, and committing a consumer's offsets, all or none.
 
 use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 use wadi_api::group::Commit;
 use wadi_api::produce::ProduceReply;
 use wadi_api::transaction::Upload;
-use wadi_api::{Error, NewRecord, Result, json, limits};
+use wadi_api::{Error, NewRecord, Result, limits};
 
 use crate::Function::Groups;
 use crate::group::Session;
-use crate::records::write_fields;
+use crate::json_record::JsonRecord;
 use crate::{Call, Client};
 
 /// Leaves room in the commit's body for uploads and offsets.
@@ -21,9 +22,8 @@ const BUFFER_BYTES: usize = limits::REQUEST_BYTES * 3 / 4;
 pub struct Transaction<'a> {
     client: Client,
     id: String,
-    /// The elements of a JSON list, each followed by a comma.
-    buffer: Vec<u8>,
-    buffered: usize,
+    buffer: Vec<Box<RawValue>>,
+    buffered_bytes: usize,
     uploads: Vec<String>,
     consumer: Option<&'a Session>,
 }
@@ -34,7 +34,14 @@ impl Client {
         // The suffix must fit, however long the name.
         let name = &name[..name.floor_char_boundary(limits::NAME_BYTES - 33)];
         let id = format!("{name}.{:016x}{:016x}", self.random(), self.random());
-        Transaction { client: self.clone(), id, buffer: Vec::new(), buffered: 0, uploads: Vec::new(), consumer: None }
+        Transaction {
+            client: self.clone(),
+            id,
+            buffer: Vec::new(),
+            buffered_bytes: 0,
+            uploads: Vec::new(),
+            consumer: None,
+        }
     }
 }
 
@@ -51,19 +58,20 @@ impl<'a> Transaction<'a> {
 
     /// Adds a record. After an error the transaction is as it was before.
     pub async fn send(&mut self, topic: &str, record: NewRecord) -> Result<()> {
-        let mut json = b"{\"topic\":".to_vec();
-        json::write_text(&mut json, topic);
-        record.check_limits().and_then(|()| write_fields(&mut json, &record)).map_err(Error::not_written)?;
-        json.extend_from_slice(b"},");
-        if self.buffer.len() + json.len() > BUFFER_BYTES || self.buffered == limits::REQUEST_RECORDS {
+        let record =
+            record.check_limits().and_then(|()| JsonRecord::new(topic, &record)).map_err(Error::not_written)?;
+        let json = to_raw_value(&record).expect("its keys are strings");
+        // With its comma.
+        let bytes = json.get().len() + 1;
+        if self.buffered_bytes + bytes > BUFFER_BYTES || self.buffer.len() == limits::REQUEST_RECORDS {
             // An upload is never visible, so it is safe to repeat, and its failure leaves nothing in doubt.
-            let call = self.call("stage", &serde_json::Map::new()).read_only();
+            let call = self.call("stage", ()).read_only();
             let staged: Upload = self.client.call_json(call).await.map_err(Error::not_written)?;
             self.uploads.push(staged.upload);
-            (self.buffer, self.buffered) = (Vec::new(), 0);
+            (self.buffer, self.buffered_bytes) = (Vec::new(), 0);
         }
-        self.buffer.append(&mut json);
-        self.buffered += 1;
+        self.buffer.push(json);
+        self.buffered_bytes += bytes;
         Ok(())
     }
 
@@ -71,7 +79,7 @@ impl<'a> Transaction<'a> {
     pub async fn commit(self) -> Result<ProduceReply> {
         match self.consumer {
             Some(session) => session.commit_delivered(|commit| self.finish(Some(&session.group), commit)).await,
-            None if self.buffered == 0 && self.uploads.is_empty() => Ok(ProduceReply::default()),
+            None if self.buffer.is_empty() && self.uploads.is_empty() => Ok(ProduceReply::default()),
             None => self.finish(None, Commit::default()).await,
         }
     }
@@ -92,17 +100,18 @@ impl<'a> Transaction<'a> {
             #[serde(flatten)]
             commit: Commit,
         }
-        self.client.call_json(self.call("commit", &Fields { uploads: &self.uploads, group, commit }).idempotent()).await
+        self.client.call_json(self.call("commit", Fields { uploads: &self.uploads, group, commit }).idempotent()).await
     }
 
     /// A request with `fields` and the buffered records.
-    fn call(&self, step: &str, fields: &impl Serialize) -> Call {
-        let mut body = serde_json::to_vec(fields).expect("the fields have string keys");
-        body.pop();
-        body.extend((body.len() > 1).then_some(b','));
-        let records = self.buffer.strip_suffix(b",").unwrap_or_default();
-        let body = [&body[..], b"\"records\":[", records, b"]}"].concat();
-        Call::post(Groups, &["transactions", &self.id, step]).body("application/json", body)
+    fn call(&self, step: &str, fields: impl Serialize) -> Call {
+        #[derive(Serialize)]
+        struct Body<'a, F> {
+            #[serde(flatten)]
+            fields: F,
+            records: &'a [Box<RawValue>],
+        }
+        Call::post(Groups, &["transactions", &self.id, step]).json(&Body { fields, records: &self.buffer })
     }
 }
 

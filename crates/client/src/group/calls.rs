@@ -59,6 +59,7 @@ impl Client {
     }
 
     /// What gateways share about a group that uses Kafka's classic protocol. With nothing stored, version zero.
+    #[doc(hidden)]
     pub async fn classic_group(&self, group: &str) -> Result<ClassicView> {
         self.call_json(Call::get(Groups, &["groups", group, "classic"])).await
     }
@@ -66,11 +67,13 @@ impl Client {
     /// Replaces `state.version`, and gives the new version.
     ///
     /// The error is `offset_mismatch` if the version is another, and `conflict` if the group has polling members.
+    #[doc(hidden)]
     pub async fn put_classic_group(&self, group: &str, state: &Classic) -> Result<ClassicVersion> {
         self.call_json(Call::put(Groups, &["groups", group, "classic"]).json(state).idempotent()).await
     }
 
     /// Notes that a classic member is alive, and gives the document's version.
+    #[doc(hidden)]
     pub async fn classic_heartbeat(&self, group: &str, member: &str) -> Result<ClassicVersion> {
         let call = Call::post(Groups, &["groups", group, "classic", "heartbeat"]);
         self.call_json(call.json(&Heartbeat { member: member.into() }).idempotent()).await
