@@ -162,5 +162,23 @@ fn foreign_error(status: StatusCode, body: &[u8], url: &str) -> Error {
         _ => Code::Unrecognized,
     };
     let text = String::from_utf8_lossy(&body[..body.len().min(300)]).replace(char::is_control, " ");
-    Error::new(code, format!("{url} answered {status} {}", text.trim()).trim_end())
+    let mut error = Error::new(code, format!("{url} answered {status} {}", text.trim()).trim_end());
+    // This is how Lambda refuses a request that is not signed.
+    if code == Code::Forbidden && !cfg!(feature = "aws") {
+        error.detail += "; a deployment behind IAM needs wadi-client's `aws` feature, which is off";
+    }
+    error
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_refusal_by_iam_names_the_aws_feature_only_if_it_is_off() {
+        let iam = async |_| Ok(Response::builder().status(403).body(r#"{"Message":"Forbidden"}"#.into()).unwrap());
+        let client = crate::Client::builder("https://wadi.test").transport(iam).build().unwrap();
+        let error = client.status().await.unwrap_err();
+        assert_eq!((error.code, error.detail.contains("`aws` feature")), (Code::Forbidden, !cfg!(feature = "aws")));
+    }
 }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use aws_config::SdkConfig;
+use http::{HeaderValue, header};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 use wadi_api::{Code, Error, Result, Written};
 
-use crate::auth::Auth;
 use crate::call::Effect;
 use crate::endpoints::base_url;
 use crate::transport::{Http, Transport, TransportError};
@@ -27,7 +26,8 @@ type Clock = Box<dyn Fn() -> i64 + Send + Sync>;
 pub struct ClientBuilder {
     url: String,
     key: Option<String>,
-    aws: Option<SdkConfig>,
+    #[cfg(feature = "aws")]
+    aws: Option<aws_config::SdkConfig>,
     endpoints: Option<Endpoints>,
     transport: Option<Box<dyn Transport>>,
     seed: Option<u64>,
@@ -37,13 +37,14 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// An API key. Without one, requests to Function URLs are signed with the AWS SDK's usual credentials.
+    /// An API key. Without one, the `aws` feature signs requests to Function URLs with the SDK's usual credentials.
     pub fn key(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
 
     /// Signs every request with these credentials, whatever its host, unless there is a key.
-    pub fn aws(self, config: &SdkConfig) -> Self {
+    #[cfg(feature = "aws")]
+    pub fn aws(self, config: &aws_config::SdkConfig) -> Self {
         Self { aws: Some(config.clone()), ..self }
     }
 
@@ -82,7 +83,9 @@ impl ClientBuilder {
         let seed = self.seed.map_or_else(getrandom::u64, Ok);
         let seed = seed.map_err(|error| Error::new(Code::Internal, format!("there is no randomness: {error}")))?;
         let inner = Inner {
-            auth: self.key.map_or_else(|| Ok(Auth::aws(self.aws)), |key| Auth::key(&key))?,
+            bearer: self.key.as_deref().map(bearer).transpose()?,
+            #[cfg(feature = "aws")]
+            signer: crate::sigv4::Signer::new(self.aws),
             endpoints: OnceCell::new_with(self.endpoints.map(|endpoints| endpoints.checked(&url)).transpose()?),
             transport: match self.transport {
                 Some(transport) => transport,
@@ -95,6 +98,13 @@ impl ClientBuilder {
         };
         Ok(Client { inner: Arc::new(inner), retry_for: retry::bounded(self.retry_for) })
     }
+}
+
+fn bearer(key: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::from_str(&format!("Bearer {}", key.trim()))
+        .map_err(|_| Error::invalid("the key holds characters that no key has"))?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 fn system_now_ms() -> i64 {
@@ -110,7 +120,9 @@ pub struct Client {
 
 struct Inner {
     url: String,
-    auth: Auth,
+    bearer: Option<HeaderValue>,
+    #[cfg(feature = "aws")]
+    signer: crate::sigv4::Signer,
     endpoints: OnceCell<Endpoints>,
     transport: Box<dyn Transport>,
     random: Mutex<fastrand::Rng>,
@@ -130,6 +142,7 @@ impl Client {
         ClientBuilder {
             url: url.into(),
             key: None,
+            #[cfg(feature = "aws")]
             aws: None,
             endpoints: None,
             transport: None,
@@ -228,7 +241,12 @@ impl Client {
 
     async fn attempt(&self, url: &str, call: &Call) -> Result<Reply> {
         let mut request = call.request(url)?;
-        self.inner.auth.apply(&mut request, self.now_ms()).await?;
+        if let Some(bearer) = &self.inner.bearer {
+            request.headers_mut().insert(header::AUTHORIZATION, bearer.clone());
+        } else {
+            #[cfg(feature = "aws")]
+            self.inner.signer.sign(&mut request, self.now_ms()).await?;
+        }
         let upload = Duration::from_millis(call.body.len() as u64 / SLOWEST_BYTES_PER_MS);
         let limit = self.inner.request_timeout + retry::bounded(call.wait) + upload;
         match timeout(limit, self.inner.transport.send(request)).await {

@@ -3,6 +3,8 @@
 //! A [`Client`] makes single calls. A [`Producer`] batches records and writes each exactly once, in order.
 //! A [`Consumer`] reads partitions, and a [`GroupConsumer`] shares them with others.
 //!
+//! Two features are on by default: `aws` signs requests for IAM, and `push` receives records through Kinesis.
+//!
 //! ```no_run
 //! use wadi_client::{Client, ConsumerOptions, NewRecord, Position, ProducerOptions};
 //!
@@ -23,7 +25,6 @@
 //! ```
 
 mod admin;
-mod auth;
 mod call;
 mod client;
 mod consumer;
@@ -32,10 +33,13 @@ mod group;
 mod json_record;
 mod listing;
 mod producer;
+#[cfg(feature = "push")]
 pub mod push;
 mod queue;
 mod records;
 mod retry;
+#[cfg(feature = "aws")]
+mod sigv4;
 mod transaction;
 pub mod transport;
 
@@ -53,3 +57,9 @@ pub use wadi_api::batch::Compression;
 pub use wadi_api::fetch::Position;
 pub use wadi_api::record::ConsumedRecord;
 pub use wadi_api::{Code, Error, Header, NewRecord, Record, Result, Written};
+
+// Other crates that appear in signatures, so that a program need not match their versions.
+pub use async_trait::async_trait;
+#[cfg(any(feature = "aws", feature = "push"))]
+pub use aws_config;
+pub use {bytes, http};

@@ -6,4 +6,5 @@ mod groups;
 mod network;
 mod producer;
 mod recovery;
+#[cfg(feature = "aws")]
 mod signing;

@@ -1,4 +1,4 @@
-//! Proves who is calling: an API key, or an AWS signature.
+//! Signs requests with AWS credentials.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -8,7 +8,7 @@ use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use bytes::Bytes;
-use http::{HeaderValue, Request, header};
+use http::Request;
 use tokio::sync::{Mutex, OnceCell};
 use wadi_api::{Code, Error, Result};
 
@@ -18,11 +18,6 @@ use crate::transport::cause;
 /// Credentials are renewed this long before they expire, and this often if they never do.
 const RENEW: Duration = Duration::from_secs(300);
 
-pub(crate) enum Auth {
-    Key(HeaderValue),
-    Aws(Box<Signer>),
-}
-
 pub(crate) struct Signer {
     /// Otherwise only requests to Function URLs are signed.
     always: bool,
@@ -30,33 +25,16 @@ pub(crate) struct Signer {
     cached: Mutex<Option<(Credentials, SystemTime)>>,
 }
 
-impl Auth {
-    pub fn key(key: &str) -> Result<Self> {
-        let mut value = HeaderValue::from_str(&format!("Bearer {}", key.trim()))
-            .map_err(|_| Error::invalid("the key holds characters that no key has"))?;
-        value.set_sensitive(true);
-        Ok(Self::Key(value))
-    }
-
-    pub fn aws(config: Option<SdkConfig>) -> Self {
-        let always = config.is_some();
-        Self::Aws(Box::new(Signer { always, config: OnceCell::new_with(config), cached: Mutex::default() }))
-    }
-
-    pub async fn apply(&self, request: &mut Request<Bytes>, now_ms: i64) -> Result<()> {
-        match self {
-            Self::Key(value) => drop(request.headers_mut().insert(header::AUTHORIZATION, value.clone())),
-            Self::Aws(signer) if signer.always || function_url_region(request.uri()).is_some() => {
-                signer.sign(request, UNIX_EPOCH + Duration::from_millis(now_ms.max(0) as u64)).await?;
-            }
-            Self::Aws(_) => {}
-        }
-        Ok(())
-    }
-}
-
 impl Signer {
-    async fn sign(&self, request: &mut Request<Bytes>, now: SystemTime) -> Result<()> {
+    pub fn new(config: Option<SdkConfig>) -> Self {
+        Self { always: config.is_some(), config: OnceCell::new_with(config), cached: Mutex::default() }
+    }
+
+    pub async fn sign(&self, request: &mut Request<Bytes>, now_ms: i64) -> Result<()> {
+        if !self.always && function_url_region(request.uri()).is_none() {
+            return Ok(());
+        }
+        let now = UNIX_EPOCH + Duration::from_millis(now_ms.max(0) as u64);
         let config = self.config.get_or_init(|| Box::pin(aws_config::load_defaults(BehaviorVersion::latest()))).await;
         let identity = self.credentials(config, now).await?.into();
         let region = function_url_region(request.uri()).or(config.region().map(AsRef::as_ref));
