@@ -37,7 +37,7 @@ impl Dispatcher {
     async fn respond(&self, request: &Request) -> Result<Vec<u8>> {
         let (context, version) = (&self.context, request.version);
         let (upstream, client) = (&*context.upstream, &context.upstream.client);
-        let illegal_state = ResponseError::IllegalSaslState.code();
+        let bad_state = ResponseError::IllegalSaslState.code();
         match request.key {
             ApiKey::ApiVersions => apis::advertise(request.responder()),
             ApiKey::Metadata => request.reply(metadata::metadata(context, request.body()?, version).await?),
@@ -63,10 +63,8 @@ impl Dispatcher {
             ApiKey::ListGroups => request.reply(groups::list(client, request.body()?).await),
             ApiKey::DescribeGroups => request.reply(groups::describe(client, request.body()?).await),
             ApiKey::DeleteGroups => request.reply(groups::delete(client, request.body()?).await),
-            ApiKey::SaslHandshake => request.reply(SaslHandshakeResponse::default().with_error_code(illegal_state)),
-            ApiKey::SaslAuthenticate => {
-                request.reply(SaslAuthenticateResponse::default().with_error_code(illegal_state))
-            }
+            ApiKey::SaslHandshake => request.reply(SaslHandshakeResponse::default().with_error_code(bad_state)),
+            ApiKey::SaslAuthenticate => request.reply(SaslAuthenticateResponse::default().with_error_code(bad_state)),
             other => bail!("{other:?} is not supported"),
         }
     }

@@ -12,10 +12,9 @@ use wadi_api::fetch::{self, Fetched, PartitionRequest, Position};
 use wadi_api::limits::{FETCH_BYTES, FETCH_PARTITIONS};
 use wadi_api::topic::check_name;
 use wadi_client::Client;
-use wadi_util::concurrently;
 
 use crate::errors;
-use crate::limits::PARALLEL_CALLS;
+use crate::limits::in_parallel;
 
 /// No one call can watch more than [`FETCH_PARTITIONS`], so a larger fetch looks at them all this often.
 const POLL_INTERVAL_MS: u64 = 500;
@@ -24,7 +23,7 @@ pub type Read = Result<Fetched, ResponseError>;
 
 /// What the partitions of one fetch share.
 #[derive(Clone, Copy)]
-pub struct FetchLimits {
+pub struct Limits {
     pub bytes: usize,
     pub records: usize,
     pub wait_ms: u64,
@@ -44,7 +43,7 @@ pub async fn fetch(client: &Client, request: FetchRequest) -> FetchResponse {
         }
     }
     // A partition may get more than its own limit: cutting it would throw away bytes that were paid for.
-    let limits = FetchLimits {
+    let limits = Limits {
         bytes: partition_bytes.min(request.max_bytes.max(0) as usize).clamp(1, FETCH_BYTES),
         records: usize::MAX,
         wait_ms: if request.min_bytes > 0 { request.max_wait_ms.max(0) as u64 } else { 0 },
@@ -67,36 +66,29 @@ pub fn locate(topic: &str, partition: i32, position: Position) -> Result<Partiti
 }
 
 /// Gives a result for each partition, in order.
-pub async fn read(
-    client: &Client,
-    wanted: Vec<Result<PartitionRequest, ResponseError>>,
-    limits: FetchLimits,
-) -> Vec<Read> {
+pub async fn read(client: &Client, wanted: Vec<Result<PartitionRequest, ResponseError>>, limits: Limits) -> Vec<Read> {
     let valid: Vec<_> = wanted.iter().flatten().cloned().collect();
     let wait_ms = if valid.len() < wanted.len() { 0 } else { limits.wait_ms };
-    let reads = read_chunks(client, valid.chunks(FETCH_PARTITIONS).collect(), FetchLimits { wait_ms, ..limits }).await;
+    let reads = read_chunks(client, valid.chunks(FETCH_PARTITIONS).collect(), Limits { wait_ms, ..limits }).await;
     let mut reads = reads.into_iter();
     wanted.into_iter().map(|wanted| wanted.and_then(|_| reads.next().expect("each has a result"))).collect()
 }
 
-async fn read_chunks(client: &Client, chunks: Vec<&[PartitionRequest]>, limits: FetchLimits) -> Vec<Read> {
+async fn read_chunks(client: &Client, chunks: Vec<&[PartitionRequest]>, limits: Limits) -> Vec<Read> {
     if let [only] = chunks[..] {
         return read_chunk(client, only, limits).await;
     }
-    let each = FetchLimits { bytes: (limits.bytes / chunks.len().max(1)).max(1), wait_ms: 0, ..limits };
-    let reads: Vec<Read> = concurrently(PARALLEL_CALLS, chunks.iter().map(|chunk| read_chunk(client, chunk, each)))
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
+    let each = Limits { bytes: (limits.bytes / chunks.len().max(1)).max(1), wait_ms: 0, ..limits };
+    let reads: Vec<Read> =
+        in_parallel(chunks.iter().map(|chunk| read_chunk(client, chunk, each))).await.into_iter().flatten().collect();
     if reads.iter().all(|read| read.as_ref().is_ok_and(|fetched| fetched.next_offset == fetched.offset)) {
         tokio::time::sleep(Duration::from_millis(limits.wait_ms.min(POLL_INTERVAL_MS))).await;
     }
     reads
 }
 
-async fn read_chunk(client: &Client, chunk: &[PartitionRequest], limits: FetchLimits) -> Vec<Read> {
-    let call = async |partitions: &[PartitionRequest], FetchLimits { bytes, records, wait_ms }| {
+async fn read_chunk(client: &Client, chunk: &[PartitionRequest], limits: Limits) -> Vec<Read> {
+    let call = async |partitions: &[PartitionRequest], Limits { bytes, records, wait_ms }| {
         let partitions = partitions.to_vec();
         client.fetch(&fetch::FetchRequest { partitions, max_bytes: bytes, max_records: records, wait_ms }).await
     };
@@ -104,7 +96,7 @@ async fn read_chunk(client: &Client, chunk: &[PartitionRequest], limits: FetchLi
     let calls = match call(chunk, limits).await {
         // One forbidden topic fails the whole call, and must not take the others with it.
         Err(error) if error.code == Code::Forbidden && topics.len() > 1 => {
-            let (mut calls, mut left) = (Vec::new(), FetchLimits { wait_ms: 0, ..limits });
+            let (mut calls, mut left) = (Vec::new(), Limits { wait_ms: 0, ..limits });
             for topic in topics {
                 let replies = call(topic, left).await;
                 let read = replies.iter().flatten().flat_map(|reply| &reply.result).flat_map(|read| &read.batches);

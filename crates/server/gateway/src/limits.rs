@@ -30,8 +30,11 @@ pub const IDLE: Duration = Duration::from_secs(10 * 60);
 pub const DRAIN: Duration = Duration::from_secs(10);
 /// How long a failing call is repeated before the Kafka client is told to try again.
 pub const RETRY: Duration = Duration::from_secs(3);
-/// Calls that one request makes at a time.
-pub const PARALLEL_CALLS: usize = 16;
 
 const _: () = assert!(FRAME_BYTES + REQUEST_ELEMENTS * ELEMENT_BYTES <= CONNECTION_BUFFER_BYTES);
 const _: () = assert!(CONNECTION_BUFFER_BYTES <= GATEWAY_BUFFER_BYTES);
+
+/// Runs one request's calls, 16 at a time, and gives their results in order.
+pub fn in_parallel<F: Future>(calls: impl IntoIterator<Item = F>) -> impl Future<Output = Vec<F::Output>> {
+    wadi_util::concurrently(16, calls)
+}

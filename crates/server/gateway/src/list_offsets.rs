@@ -6,11 +6,10 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use wadi_api::fetch::{PartitionRequest, Position};
 use wadi_api::limits::TIMESTAMP_MAX;
 use wadi_client::Client;
-use wadi_util::concurrently;
 
 use crate::errors;
-use crate::fetch::{FetchLimits, Read, locate, read};
-use crate::limits::PARALLEL_CALLS;
+use crate::fetch::{Limits, Read, locate, read};
+use crate::limits::in_parallel;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -29,11 +28,9 @@ pub async fn list_offsets(client: &Client, request: ListOffsetsRequest) -> ListO
             locate(&topic.name, asked.partition_index, position)
         }));
     }
-    let reads = read(client, wanted.clone(), FetchLimits { bytes: 1, records: 0, wait_ms: 0 }).await;
+    let reads = read(client, wanted.clone(), Limits { bytes: 1, records: 0, wait_ms: 0 }).await;
     let mut found =
-        concurrently(PARALLEL_CALLS, wanted.into_iter().zip(reads).map(|(asked, read)| resolve(client, asked, read)))
-            .await
-            .into_iter();
+        in_parallel(wanted.into_iter().zip(reads).map(|(asked, read)| resolve(client, asked, read))).await.into_iter();
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut found).map(|(asked, found)| {
             let response = ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
@@ -60,7 +57,7 @@ async fn resolve(
     if located.offset >= located.end_offset {
         return Ok((NONE, NONE));
     }
-    let fetched = read(client, vec![Ok(asked)], FetchLimits { bytes: 1, records: 1, wait_ms: 0 }).await.remove(0)?;
+    let fetched = read(client, vec![Ok(asked)], Limits { bytes: 1, records: 1, wait_ms: 0 }).await.remove(0)?;
     let records = fetched.records().map_err(|error| errors::of_read(&error))?;
     Ok(records.first().map_or((NONE, NONE), |record| (record.offset as i64, record.timestamp)))
 }

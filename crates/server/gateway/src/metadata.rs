@@ -11,11 +11,10 @@ use kafka_protocol::messages::{
     BrokerId, FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse,
 };
 use wadi_api::Code;
-use wadi_util::concurrently;
 
 use crate::context::ConnectionContext;
 use crate::errors::{self, Failure};
-use crate::limits::PARALLEL_CALLS;
+use crate::limits::in_parallel;
 use crate::produce;
 use crate::wire::{text, topic_name};
 
@@ -31,8 +30,7 @@ pub async fn metadata(context: &ConnectionContext, request: MetadataRequest, ver
         Some(topics) => {
             let names: BTreeSet<_> = topics.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
             let may_create = request.allow_auto_topic_creation;
-            let counts =
-                concurrently(PARALLEL_CALLS, names.iter().map(|name| partition_count(context, name, may_create))).await;
+            let counts = in_parallel(names.iter().map(|name| partition_count(context, name, may_create))).await;
             names.iter().zip(counts).map(|(name, count)| describe(name, count, broker)).collect()
         }
         None => match context.upstream.client.list_topics().await {

@@ -7,10 +7,9 @@ use tokio::time::{Instant, sleep};
 use wadi_api::produce::{Append, Payload, ProduceReply, ProducerId, RoutedBatch};
 use wadi_api::{Code, Error, Result, Written};
 use wadi_client::Client;
-use wadi_util::concurrently;
 
 use crate::errors::is_transient;
-use crate::limits::PARALLEL_CALLS;
+use crate::limits::in_parallel;
 
 pub struct PendingBatch {
     pub producer: Option<ProducerId>,
@@ -65,7 +64,7 @@ pub async fn send_all(client: Client, batches: Vec<PendingBatch>) {
         let key = (batch.producer, batch.routed.topic.clone(), batch.routed.partition);
         by_partition.entry(key).or_default().push(batch);
     }
-    concurrently(PARALLEL_CALLS, by_partition.into_values().map(|batches| send_singly(&client, batches))).await;
+    in_parallel(by_partition.into_values().map(|batches| send_singly(&client, batches))).await;
 }
 
 async fn send_singly(client: &Client, batches: Vec<PendingBatch>) {

@@ -13,13 +13,12 @@ use kafka_protocol::messages::{
 use wadi_api::Code;
 use wadi_api::group::{GroupSummary, MemberDescription, Protocol};
 use wadi_client::Client;
-use wadi_util::concurrently;
 
 use super::consumer;
 use super::state::{Group, Member};
 use super::store::{self, check_name};
 use crate::errors::{Outcome, code, of_group};
-use crate::limits::PARALLEL_CALLS;
+use crate::limits::in_parallel;
 use crate::wire::text;
 
 /// Stands for the assignor in a group that the deployment assigns.
@@ -27,10 +26,7 @@ const POLL_PROTOCOL: &str = "wadi";
 
 pub async fn list(client: &Client, request: ListGroupsRequest) -> ListGroupsResponse {
     let listed = match client.list_groups().await {
-        Ok(groups) => concurrently(PARALLEL_CALLS, groups.iter().map(|group| summarize(client, group)))
-            .await
-            .into_iter()
-            .collect(),
+        Ok(groups) => in_parallel(groups.iter().map(|group| summarize(client, group))).await.into_iter().collect(),
         // As in Kafka, a client does not see what it may not describe.
         Err(error) if error.code == Code::Forbidden => Ok(Vec::new()),
         Err(error) => Err(of_group(&error)),
@@ -59,7 +55,7 @@ async fn summarize(client: &Client, summary: &GroupSummary) -> Outcome<ListedGro
 
 pub async fn describe(client: &Client, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let names: BTreeSet<_> = request.groups.into_iter().collect();
-    let described = concurrently(PARALLEL_CALLS, names.iter().map(|name| describe_one(client, name))).await;
+    let described = in_parallel(names.iter().map(|name| describe_one(client, name))).await;
     let groups = names.into_iter().zip(described).map(|(name, described)| {
         let code = code(&described);
         described.unwrap_or_default().with_group_id(name).with_error_code(code)
@@ -109,7 +105,7 @@ fn describe_classic(group: &Group) -> DescribedGroup {
 }
 
 pub async fn delete(client: &Client, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
-    let deleted = concurrently(PARALLEL_CALLS, request.groups_names.iter().map(|name| delete_one(client, name))).await;
+    let deleted = in_parallel(request.groups_names.iter().map(|name| delete_one(client, name))).await;
     let results = (request.groups_names.into_iter().zip(deleted))
         .map(|(name, deleted)| DeletableGroupResult::default().with_group_id(name).with_error_code(code(&deleted)));
     DeleteGroupsResponse::default().with_results(results.collect())

@@ -18,7 +18,7 @@ use wadi_api::limits::{LEASE_MS, NAME_BYTES};
 use wadi_client::Client;
 use wadi_util::Backoff;
 
-use super::state::{Blob, Group, Member, MemberIdentity, Phase};
+use super::state::{Blob, Caller, Group, Member, Phase};
 use super::store::{self, check_name};
 use crate::context::ConnectionContext;
 use crate::errors::{Outcome, code, of_group};
@@ -129,11 +129,11 @@ async fn join_generation(
         return Ok(current.group);
     }
     let has_begun = |group: &mut Group| Ok((group.generation > previous_generation).then_some(()));
-    Ok(poll_until(client, name, member.identity(), has_begun).await?.1)
+    Ok(poll_until(client, name, member.caller(), has_begun).await?.1)
 }
 
 pub async fn sync(client: &Client, request: SyncGroupRequest) -> SyncGroupResponse {
-    let identity = MemberIdentity { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+    let caller = Caller { id: &request.member_id, instance: request.group_instance_id.as_deref() };
     let given: BTreeMap<&str, Blob> =
         request.assignments.iter().map(|one| (one.member_id.as_str(), Blob(one.assignment.clone()))).collect();
     let sync = |group: &mut Group| {
@@ -144,9 +144,9 @@ pub async fn sync(client: &Client, request: SyncGroupRequest) -> SyncGroupRespon
         {
             return Err(Kafka::InconsistentGroupProtocol);
         }
-        group.sync(identity, request.generation_id, &given)
+        group.sync(caller, request.generation_id, &given)
     };
-    match poll_until(client, &request.group_id, identity, sync).await {
+    match poll_until(client, &request.group_id, caller, sync).await {
         Ok((assignment, group)) => SyncGroupResponse::default()
             .with_protocol_type(Some(group.protocol_type.into()))
             .with_protocol_name(Some(group.protocol.into()))
@@ -161,17 +161,17 @@ pub async fn sync(client: &Client, request: SyncGroupRequest) -> SyncGroupRespon
 async fn poll_until<T>(
     client: &Client,
     name: &str,
-    identity: MemberIdentity<'_>,
+    caller: Caller<'_>,
     mut check: impl FnMut(&mut Group) -> Outcome<Option<T>>,
 ) -> Outcome<(T, Group)> {
     let (mut backoff, mut heartbeat_at) = (POLL_BACKOFF, Instant::now());
     loop {
-        let step = |group: &mut Group, _| Ok((group.members[group.find(identity)?].session_ms as u64, check(group)?));
+        let step = |group: &mut Group, _| Ok((group.members[group.find(caller)?].session_ms as u64, check(group)?));
         let ((session_ms, found), current) = store::update(client, name, step).await?;
         // The last one gives the client a whole session in which to take over.
         if found.is_some() || Instant::now() >= heartbeat_at {
             heartbeat_at = Instant::now() + Duration::from_millis(session_ms / 4);
-            send_heartbeat(client, name, identity.id).await?;
+            send_heartbeat(client, name, caller.id).await?;
         }
         if let Some(found) = found {
             return Ok((found, current.group));
@@ -196,17 +196,16 @@ pub async fn heartbeat(client: &Client, cache: &ConnectionCache, request: Heartb
 
 async fn check_heartbeat(client: &Client, cache: &ConnectionCache, request: &HeartbeatRequest) -> Outcome<()> {
     let name = request.group_id.as_str();
-    let identity = MemberIdentity { id: &request.member_id, instance: request.group_instance_id.as_deref() };
-    let ClassicVersion { version, now_ms } = send_heartbeat(client, name, identity.id).await?;
-    let heartbeat = (name.to_owned(), identity.id.to_owned(), request.generation_id);
+    let caller = Caller { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+    let ClassicVersion { version, now_ms } = send_heartbeat(client, name, caller.id).await?;
+    let heartbeat = (name.to_owned(), caller.id.to_owned(), request.generation_id);
     let is_valid = |cached: &CachedHeartbeat| {
         cached.heartbeat == heartbeat && cached.version == version && now_ms < cached.until_ms
     };
     if cache.last_heartbeat.lock().as_ref().is_some_and(is_valid) {
         return Ok(());
     }
-    let ((), current) =
-        store::update(client, name, |group, _| group.heartbeat(identity, request.generation_id)).await?;
+    let ((), current) = store::update(client, name, |group, _| group.heartbeat(caller, request.generation_id)).await?;
     let cached = CachedHeartbeat { heartbeat, version: current.version, until_ms: current.next_expiry_ms };
     *cache.last_heartbeat.lock() = (current.group.phase == Phase::Stable).then_some(cached);
     Ok(())
@@ -215,17 +214,17 @@ async fn check_heartbeat(client: &Client, cache: &ConnectionCache, request: &Hea
 pub async fn leave(client: &Client, request: LeaveGroupRequest, version: i16) -> LeaveGroupResponse {
     let response = LeaveGroupResponse::default();
     if version < FIRST_TO_LEAVE_TOGETHER {
-        let identity = MemberIdentity { id: &request.member_id, instance: None };
-        let left = store::update(client, &request.group_id, |group, now_ms| group.leave(identity, now_ms)).await;
+        let caller = Caller { id: &request.member_id, instance: None };
+        let left = store::update(client, &request.group_id, |group, now_ms| group.leave(caller, now_ms)).await;
         return response.with_error_code(code(&left));
     }
     let leave = |group: &mut Group, now_ms| {
         let results = request.members.iter().map(|member| {
-            let identity = MemberIdentity { id: &member.member_id, instance: member.group_instance_id.as_deref() };
+            let caller = Caller { id: &member.member_id, instance: member.group_instance_id.as_deref() };
             MemberResponse::default()
                 .with_member_id(member.member_id.clone())
                 .with_group_instance_id(member.group_instance_id.clone())
-                .with_error_code(code(&group.leave(identity, now_ms)))
+                .with_error_code(code(&group.leave(caller, now_ms)))
         });
         Ok(results.collect())
     };

@@ -12,7 +12,7 @@ use wadi_api::limits::OFFSET_METADATA_BYTES;
 use wadi_api::{Code, Written};
 use wadi_client::Client;
 
-use super::state::MemberIdentity;
+use super::state::Caller;
 use super::store::{self, check_name};
 use crate::errors::{Outcome, code, of_group};
 use crate::wire::{text, topic_name};
@@ -101,8 +101,8 @@ async fn commit<'a>(
     check_name(name)?;
     // A consumer that picks its own partitions has no generation.
     let generation = Some(request.generation_id_or_member_epoch).filter(|generation| *generation >= 0);
-    let identity = MemberIdentity { id: &request.member_id, instance: request.group_instance_id.as_deref() };
-    let check = |generation| store::update(client, name, move |group, _| group.may_commit(identity, generation));
+    let caller = Caller { id: &request.member_id, instance: request.group_instance_id.as_deref() };
+    let check = |generation| store::update(client, name, move |group, _| group.may_commit(caller, generation));
     if let Some(generation) = generation {
         check(generation).await?;
     }

@@ -80,14 +80,14 @@ impl<'de> Deserialize<'de> for Blob {
 
 /// Who a request says that it is from.
 #[derive(Clone, Copy)]
-pub struct MemberIdentity<'a> {
+pub struct Caller<'a> {
     pub id: &'a str,
     pub instance: Option<&'a str>,
 }
 
 impl Member {
-    pub fn identity(&self) -> MemberIdentity<'_> {
-        MemberIdentity { id: &self.id, instance: self.instance.as_deref() }
+    pub fn caller(&self) -> Caller<'_> {
+        Caller { id: &self.id, instance: self.instance.as_deref() }
     }
 
     pub fn metadata(&self, protocol: &str) -> Option<&Blob> {
@@ -122,7 +122,7 @@ impl Group {
 
     /// Gives the generation after which the member has its answer. `is_new` says that its id was only just made.
     pub fn join(&mut self, mut joiner: Member, protocol_type: &str, is_new: bool, now_ms: i64) -> Outcome<i32> {
-        let index = match self.find(joiner.identity()) {
+        let index = match self.find(joiner.caller()) {
             Ok(index) => Some(index),
             Err(_) if is_new => joiner.instance.as_deref().and_then(|instance| self.find_instance(instance)),
             Err(error) => return Err(error),
@@ -170,14 +170,9 @@ impl Group {
     }
 
     /// The member's assignment, or `None` until the leader has given it.
-    pub fn sync(
-        &mut self,
-        identity: MemberIdentity,
-        generation: i32,
-        given: &BTreeMap<&str, Blob>,
-    ) -> Outcome<Option<Blob>> {
-        let index = self.find_in(identity, generation)?;
-        if matches!(self.phase, Phase::Syncing { .. }) && identity.id == self.leader {
+    pub fn sync(&mut self, caller: Caller, generation: i32, given: &BTreeMap<&str, Blob>) -> Outcome<Option<Blob>> {
+        let index = self.find_in(caller, generation)?;
+        if matches!(self.phase, Phase::Syncing { .. }) && caller.id == self.leader {
             for member in &mut self.members {
                 member.assignment = Some(given.get(member.id.as_str()).cloned().unwrap_or_default());
             }
@@ -191,23 +186,23 @@ impl Group {
         }
     }
 
-    pub fn heartbeat(&self, identity: MemberIdentity, generation: i32) -> Outcome<()> {
-        self.find_in(identity, generation)?;
+    pub fn heartbeat(&self, caller: Caller, generation: i32) -> Outcome<()> {
+        self.find_in(caller, generation)?;
         if matches!(self.phase, Phase::Joining { .. }) { Err(Kafka::RebalanceInProgress) } else { Ok(()) }
     }
 
     /// Members commit while others are joining, but not between generations.
-    pub fn may_commit(&self, identity: MemberIdentity, generation: i32) -> Outcome<()> {
-        self.find_in(identity, generation)?;
+    pub fn may_commit(&self, caller: Caller, generation: i32) -> Outcome<()> {
+        self.find_in(caller, generation)?;
         if matches!(self.phase, Phase::Syncing { .. }) { Err(Kafka::RebalanceInProgress) } else { Ok(()) }
     }
 
-    pub fn leave(&mut self, identity: MemberIdentity, now_ms: i64) -> Outcome<()> {
-        let index = match identity {
-            MemberIdentity { id: "", instance: Some(instance) } => {
+    pub fn leave(&mut self, caller: Caller, now_ms: i64) -> Outcome<()> {
+        let index = match caller {
+            Caller { id: "", instance: Some(instance) } => {
                 self.find_instance(instance).ok_or(Kafka::UnknownMemberId)?
             }
-            _ => self.find(identity)?,
+            _ => self.find(caller)?,
         };
         let id = self.members[index].id.clone();
         self.evict(now_ms, |member| member.id == id);
@@ -215,16 +210,16 @@ impl Group {
         Ok(())
     }
 
-    pub fn find(&self, identity: MemberIdentity) -> Outcome<usize> {
-        match identity.instance.map(|instance| self.find_instance(instance)) {
-            Some(Some(index)) if self.members[index].id != identity.id => Err(Kafka::FencedInstanceId),
+    pub fn find(&self, caller: Caller) -> Outcome<usize> {
+        match caller.instance.map(|instance| self.find_instance(instance)) {
+            Some(Some(index)) if self.members[index].id != caller.id => Err(Kafka::FencedInstanceId),
             Some(index) => index.ok_or(Kafka::UnknownMemberId),
-            None => self.members.iter().position(|member| member.id == identity.id).ok_or(Kafka::UnknownMemberId),
+            None => self.members.iter().position(|member| member.id == caller.id).ok_or(Kafka::UnknownMemberId),
         }
     }
 
-    fn find_in(&self, identity: MemberIdentity, generation: i32) -> Outcome<usize> {
-        let index = self.find(identity)?;
+    fn find_in(&self, caller: Caller, generation: i32) -> Outcome<usize> {
+        let index = self.find(caller)?;
         if generation == self.generation { Ok(index) } else { Err(Kafka::IllegalGeneration) }
     }
 

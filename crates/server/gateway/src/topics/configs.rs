@@ -10,11 +10,10 @@ use kafka_protocol::messages::{
     incremental_alter_configs_response,
 };
 use wadi_api::topic::{AlterOptions, TopicConfig, TopicSettings};
-use wadi_util::concurrently;
 
 use super::settings;
 use crate::errors::{self, Failure, of_admin};
-use crate::limits::PARALLEL_CALLS;
+use crate::limits::in_parallel;
 use crate::upstream::Upstream;
 
 const TOPIC_RESOURCE: i8 = 2;
@@ -32,8 +31,7 @@ async fn config_of(upstream: &Upstream, resource_type: i8, name: &str) -> Result
 }
 
 pub async fn describe_configs(upstream: &Upstream, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
-    let described =
-        concurrently(PARALLEL_CALLS, request.resources.iter().map(|resource| describe(upstream, resource))).await;
+    let described = in_parallel(request.resources.iter().map(|resource| describe(upstream, resource))).await;
     let results = request.resources.into_iter().zip(described).map(|(resource, configs)| {
         let (code, message) = errors::fields(&configs);
         DescribeConfigsResult::default()
@@ -72,7 +70,7 @@ pub async fn alter_configs(
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let altered = request.resources.iter().map(|resource| alter(upstream, resource, request.validate_only));
-    let altered = concurrently(PARALLEL_CALLS, altered).await;
+    let altered = in_parallel(altered).await;
     let results = request.resources.into_iter().zip(altered).map(|(resource, altered)| {
         let (code, message) = errors::fields(&altered);
         incremental_alter_configs_response::AlterConfigsResourceResponse::default()
@@ -101,7 +99,7 @@ async fn alter(upstream: &Upstream, resource: &AlterConfigsResource, dry_run: bo
 /// The older API, in which a config that is left out goes back to its default.
 pub async fn replace_configs(upstream: &Upstream, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let replaced = request.resources.iter().map(|resource| replace(upstream, resource, request.validate_only));
-    let replaced = concurrently(PARALLEL_CALLS, replaced).await;
+    let replaced = in_parallel(replaced).await;
     let results = request.resources.into_iter().zip(replaced).map(|(resource, replaced)| {
         let (code, message) = errors::fields(&replaced);
         alter_configs_response::AlterConfigsResourceResponse::default()

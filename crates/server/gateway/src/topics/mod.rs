@@ -18,22 +18,18 @@ use kafka_protocol::messages::{
 use wadi_api::topic::{AlterOptions, TopicConfig, TopicSettings, check_name};
 use wadi_api::{Code, limits};
 use wadi_client::Client;
-use wadi_util::concurrently;
 
 pub use configs::{alter_configs, describe_configs, replace_configs};
 
 use crate::errors::{self, Failure, of_admin};
-use crate::limits::PARALLEL_CALLS;
+use crate::limits::in_parallel;
 use crate::upstream::Upstream;
 
 /// Stands for the default partition count, and for a partition's end.
 const UNSPECIFIED: i64 = -1;
 
 pub async fn create(upstream: &Upstream, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let created = concurrently(
-        PARALLEL_CALLS,
-        request.topics.iter().map(|topic| create_one(upstream, topic, request.validate_only)),
-    );
+    let created = in_parallel(request.topics.iter().map(|topic| create_one(upstream, topic, request.validate_only)));
     let created = created.await;
     let results = request.topics.into_iter().zip(created).map(|(topic, created)| {
         let (code, message) = errors::fields(&created);
@@ -84,11 +80,7 @@ fn checked(count: i32, least: u32) -> Result<u32, Failure> {
 }
 
 pub async fn grow(upstream: &Upstream, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
-    let grown = concurrently(
-        PARALLEL_CALLS,
-        request.topics.iter().map(|topic| grow_one(upstream, topic, request.validate_only)),
-    )
-    .await;
+    let grown = in_parallel(request.topics.iter().map(|topic| grow_one(upstream, topic, request.validate_only))).await;
     let results = request.topics.into_iter().zip(grown).map(|(topic, grown)| {
         let (code, message) = errors::fields(&grown);
         CreatePartitionsTopicResult::default().with_name(topic.name).with_error_code(code).with_error_message(message)
@@ -113,7 +105,7 @@ async fn grow_one(upstream: &Upstream, topic: &CreatePartitionsTopic, dry_run: b
 }
 
 pub async fn delete(client: &Client, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let deleted = concurrently(PARALLEL_CALLS, request.topic_names.iter().map(|name| client.delete_topic(name))).await;
+    let deleted = in_parallel(request.topic_names.iter().map(|name| client.delete_topic(name))).await;
     let results = request.topic_names.into_iter().zip(deleted).map(|(name, deleted)| {
         let (code, message) = errors::fields(&deleted.map_err(|error| of_admin(&error, Kafka::InvalidTopicException)));
         DeletableTopicResult::default().with_name(Some(name)).with_error_code(code).with_error_message(message)
@@ -124,9 +116,7 @@ pub async fn delete(client: &Client, request: DeleteTopicsRequest) -> DeleteTopi
 pub async fn delete_records(client: &Client, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let mut response = DeleteRecordsResponse::default();
     for topic in request.topics {
-        let starts =
-            concurrently(PARALLEL_CALLS, topic.partitions.iter().map(|asked| truncate(client, &topic.name, asked)))
-                .await;
+        let starts = in_parallel(topic.partitions.iter().map(|asked| truncate(client, &topic.name, asked))).await;
         let results = topic.partitions.iter().zip(starts).map(|(asked, start)| {
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(asked.partition_index)
