@@ -8,34 +8,40 @@ use tokio::time::{Instant, sleep};
 use wadi_api::group::{Classic, ClassicMember};
 use wadi_api::{Code, Error};
 use wadi_client::Client;
+use wadi_util::Backoff;
 
+use super::consumer;
 use super::state::{Group, Member};
-use super::{Outcome, check_name, consumer};
-use crate::errors::of_group;
+use crate::errors::{Outcome, of_group};
 
 const FORMAT: u32 = 1;
 /// How long a change competes with others before its client is told to try again.
-const CONTENTION: Duration = Duration::from_secs(15);
-const PAUSE_MS_MAX: u64 = 4_000;
+const RETRY_FOR: Duration = Duration::from_secs(15);
+const BACKOFF: Backoff = Backoff::doubling(10, 4_000);
 
 #[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Document<G> {
     format: u32,
     group: G,
 }
 
 /// A group as it is at `now_ms`, with its timeouts applied.
-pub struct Current {
+pub struct Snapshot {
     pub group: Group,
     pub now_ms: i64,
     /// No member can time out before this.
-    pub quiet_until_ms: i64,
+    pub next_expiry_ms: i64,
     /// The version and the value that the deployment has.
     pub version: u64,
     stored: Group,
 }
 
-pub async fn read(client: &Client, name: &str) -> Outcome<Current> {
+pub fn check_name(group: &str) -> Outcome<()> {
+    wadi_api::topic::check_name("group", group).map_err(|_| Kafka::InvalidGroupId)
+}
+
+pub async fn read(client: &Client, name: &str) -> Outcome<Snapshot> {
     check_name(name)?;
     let view = client.classic_group(name).await.map_err(|error| of_group(&error))?;
     let stored =
@@ -43,8 +49,8 @@ pub async fn read(client: &Client, name: &str) -> Outcome<Current> {
     let mut group = stored.clone();
     group.expire(&view.heard_ms, view.now_ms);
     let expiry = |member: &Member| view.heard_ms.get(&member.id).map_or(0, |heard| heard + member.session_ms);
-    let quiet_until_ms = group.members.iter().map(expiry).min().unwrap_or(0);
-    Ok(Current { group, now_ms: view.now_ms, quiet_until_ms, version: view.state.version, stored })
+    let next_expiry_ms = group.members.iter().map(expiry).min().unwrap_or(0);
+    Ok(Snapshot { group, now_ms: view.now_ms, next_expiry_ms, version: view.state.version, stored })
 }
 
 /// Applies `change` to the newest group, again and again until the result is stored or there is nothing to store.
@@ -54,9 +60,9 @@ pub async fn update<T>(
     client: &Client,
     name: &str,
     mut change: impl FnMut(&mut Group, i64) -> Outcome<T>,
-) -> Outcome<(T, Current)> {
-    let deadline = Instant::now() + CONTENTION;
-    let mut pause_ms = 5;
+) -> Outcome<(T, Snapshot)> {
+    let deadline = Instant::now() + RETRY_FOR;
+    let mut backoff = BACKOFF;
     loop {
         let started = Instant::now();
         let mut current = read(client, name).await?;
@@ -65,7 +71,7 @@ pub async fn update<T>(
             return Ok((outcome?, current));
         }
         match client.put_classic_group(name, &encode(&current.group, current.version)).await {
-            Ok(written) => return Ok((outcome?, Current { version: written.version, ..current })),
+            Ok(written) => return Ok((outcome?, Snapshot { version: written.version, ..current })),
             Err(error) => match error.code {
                 Code::OffsetMismatch if Instant::now() < deadline => {}
                 Code::OffsetMismatch => return Err(Kafka::CoordinatorNotAvailable),
@@ -75,8 +81,8 @@ pub async fn update<T>(
             },
         }
         // Only one attempt in a round trip can win, so the losers spread out by round trips.
-        pause_ms = PAUSE_MS_MAX.min(2 * pause_ms.max(started.elapsed().as_millis() as u64));
-        sleep(Duration::from_millis(client.random() % pause_ms)).await;
+        backoff.raise_to(started.elapsed().as_millis() as u64);
+        sleep(backoff.next(client.random())).await;
     }
 }
 
@@ -84,9 +90,10 @@ fn decode(text: &str) -> anyhow::Result<Group> {
     if text.is_empty() {
         return Ok(Group::default());
     }
-    let Document::<serde_json::Value> { format, group } = serde_json::from_str(text)?;
+    let unknown = |error| anyhow::anyhow!("a newer gateway wrote it, or it is damaged: {error}");
+    let Document::<serde_json::Value> { format, group } = serde_json::from_str(text).map_err(unknown)?;
     anyhow::ensure!(format == FORMAT, "a newer gateway wrote it, in format {format}");
-    Ok(serde_json::from_value(group)?)
+    serde_json::from_value(group).map_err(unknown)
 }
 
 /// The deployment reads the generation to fence commits, and the members to describe the group.
@@ -123,9 +130,28 @@ mod tests {
         assert_eq!(stored.document, FORMAT_1.trim_end());
     }
 
+    /// After a rollback, the older release reads what this one wrote.
+    #[test]
+    fn every_phase_is_written_as_the_first_release_wrote_it() {
+        let documents = Vec::from_iter(include_str!("../../tests/fixtures/group-1-phases.ndjson").lines());
+        let groups = Vec::from_iter(documents.iter().map(|document| decode(document).unwrap()));
+        assert_eq!(Vec::from_iter(groups.iter().map(Group::state_name)), ["CompletingRebalance", "Stable", "Empty"]);
+        assert_eq!(Vec::from_iter(groups.iter().map(|group| encode(group, 1).document)), documents);
+    }
+
     #[test]
     fn a_newer_format_is_left_alone() {
         let error = decode(r#"{"format":2,"group":[]}"#).unwrap_err();
         assert!(error.to_string().contains("newer gateway"));
+    }
+
+    #[test]
+    fn an_unknown_field_is_refused_by_name_at_every_level() {
+        for field in ["format", "generation", "earliest_ms", "id"] {
+            let newer = FORMAT_1.replace(&format!(r#"{{"{field}""#), &format!(r#"{{"later":1,"{field}""#));
+            let error = decode(&newer).unwrap_err().to_string();
+            assert!(error.contains("newer gateway") && error.contains("unknown field `later`"), "{error}");
+        }
+        assert!(decode(&FORMAT_1.replace("joining", "later")).unwrap_err().to_string().contains("`later`"));
     }
 }

@@ -22,13 +22,14 @@ use wadi_client::Client;
 pub use configs::{alter_configs, describe_configs, replace_configs};
 
 use crate::errors::{self, Failure, of_admin};
-use crate::upstream::{Upstream, concurrently};
+use crate::limits::in_parallel;
+use crate::upstream::Upstream;
 
 /// Stands for the default partition count, and for a partition's end.
-const UNSTATED: i64 = -1;
+const UNSPECIFIED: i64 = -1;
 
 pub async fn create(upstream: &Upstream, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let created = concurrently(request.topics.iter().map(|topic| create_one(upstream, topic, request.validate_only)));
+    let created = in_parallel(request.topics.iter().map(|topic| create_one(upstream, topic, request.validate_only)));
     let created = created.await;
     let results = request.topics.into_iter().zip(created).map(|(topic, created)| {
         let (code, message) = errors::fields(&created);
@@ -49,7 +50,7 @@ async fn create_one(upstream: &Upstream, topic: &CreatableTopic, validate_only: 
     if !topic.assignments.is_empty() {
         return Err(no_replicas());
     }
-    let partitions = if i64::from(topic.num_partitions) == UNSTATED { 1 } else { checked(topic.num_partitions, 1)? };
+    let partitions = if i64::from(topic.num_partitions) == UNSPECIFIED { 1 } else { checked(topic.num_partitions, 1)? };
     let configs = topic.configs.iter().map(|config| (config.name.as_str(), config.value.as_deref()));
     let mut settings = settings::from_kafka(configs, &TopicConfig::default())?;
     settings.partitions = Some(partitions);
@@ -79,7 +80,7 @@ fn checked(count: i32, least: u32) -> Result<u32, Failure> {
 }
 
 pub async fn grow(upstream: &Upstream, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
-    let grown = concurrently(request.topics.iter().map(|topic| grow_one(upstream, topic, request.validate_only))).await;
+    let grown = in_parallel(request.topics.iter().map(|topic| grow_one(upstream, topic, request.validate_only))).await;
     let results = request.topics.into_iter().zip(grown).map(|(topic, grown)| {
         let (code, message) = errors::fields(&grown);
         CreatePartitionsTopicResult::default().with_name(topic.name).with_error_code(code).with_error_message(message)
@@ -104,7 +105,7 @@ async fn grow_one(upstream: &Upstream, topic: &CreatePartitionsTopic, dry_run: b
 }
 
 pub async fn delete(client: &Client, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let deleted = concurrently(request.topic_names.iter().map(|name| client.delete_topic(name))).await;
+    let deleted = in_parallel(request.topic_names.iter().map(|name| client.delete_topic(name))).await;
     let results = request.topic_names.into_iter().zip(deleted).map(|(name, deleted)| {
         let (code, message) = errors::fields(&deleted.map_err(|error| of_admin(&error, Kafka::InvalidTopicException)));
         DeletableTopicResult::default().with_name(Some(name)).with_error_code(code).with_error_message(message)
@@ -115,7 +116,7 @@ pub async fn delete(client: &Client, request: DeleteTopicsRequest) -> DeleteTopi
 pub async fn delete_records(client: &Client, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let mut response = DeleteRecordsResponse::default();
     for topic in request.topics {
-        let starts = concurrently(topic.partitions.iter().map(|asked| truncate(client, &topic.name, asked))).await;
+        let starts = in_parallel(topic.partitions.iter().map(|asked| truncate(client, &topic.name, asked))).await;
         let results = topic.partitions.iter().zip(starts).map(|(asked, start)| {
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(asked.partition_index)
@@ -134,7 +135,7 @@ async fn truncate(client: &Client, topic: &str, asked: &DeleteRecordsPartition) 
     let described = client.describe_topic(topic).await.map_err(failure)?;
     let offsets = described.partitions.iter().find(|one| i64::from(one.partition) == i64::from(asked.partition_index));
     let offsets = offsets.ok_or_else(|| Failure::new(Kafka::UnknownTopicOrPartition, "there is no such partition"))?;
-    let before = if asked.offset == UNSTATED { Some(offsets.end_offset) } else { u64::try_from(asked.offset).ok() };
+    let before = if asked.offset == UNSPECIFIED { Some(offsets.end_offset) } else { u64::try_from(asked.offset).ok() };
     let before = before.filter(|before| *before <= offsets.end_offset);
     let before = before.ok_or_else(|| Failure::new(Kafka::OffsetOutOfRange, "the offset is outside the partition"))?;
     Ok(client.truncate(topic, offsets.partition, before).await.map_err(failure)?.start_offset)
