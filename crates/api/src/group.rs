@@ -35,7 +35,6 @@ impl From<Position> for Start {
 
 /// A committed offset: that of the next record to process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Offset {
     pub topic: String,
     pub partition: u32,
@@ -55,7 +54,6 @@ impl Offset {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Partitions {
     pub topic: String,
     pub partitions: Vec<u32>,
@@ -254,7 +252,7 @@ pub struct Moved {
 
 /// What a gateway shares with the others about a classic group: the body of `PUT /v1/groups/{group}/classic`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Classic {
     /// In a `PUT`, the version to replace. Zero stands for no document.
     pub version: u64,
@@ -266,7 +264,7 @@ pub struct Classic {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct ClassicMember {
     pub id: String,
     /// Once every member has been silent for its lease, the group counts as empty.

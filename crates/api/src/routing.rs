@@ -54,6 +54,7 @@ pub struct Router {
     config: TopicConfig,
     /// The partitions that no key is pinned to, in order.
     shared: Vec<u32>,
+    routable: Result<()>,
 }
 
 impl Router {
@@ -63,7 +64,7 @@ impl Router {
         if shared.is_empty() {
             shared.push(0);
         }
-        Self { config: config.clone(), shared }
+        Self { config: config.clone(), shared, routable: config.check_routable() }
     }
 
     /// The bytes that the topic partitions this record by.
@@ -83,7 +84,7 @@ impl Router {
         found.or_else(|| source.default.as_ref().map(String::as_bytes).or(record.key).map(Cow::Borrowed))
     }
 
-    /// Ignores refusals; [`Self::route`] applies them.
+    /// Ignores refusals; [`Self::route`] applies them. An unrecognized setting gives a key no partition of its own.
     pub fn route_key(&self, key: Option<&[u8]>) -> Route {
         let round_robin = self.config.partitioner == Partitioner::RoundRobin;
         let Some(key) = key else { return if round_robin { Route::Spread } else { Route::Together } };
@@ -91,7 +92,7 @@ impl Router {
             Some(KeyRule { action: KeyAction::Pin, partition: Some(partition), .. }) => {
                 return Route::Partition(*partition);
             }
-            Some(KeyRule { action: KeyAction::Spread, .. }) => return Route::Spread,
+            Some(KeyRule { action: KeyAction::Spread | KeyAction::Unrecognized, .. }) => return Route::Spread,
             _ => {}
         }
         let map = &self.config.partition_map;
@@ -104,7 +105,7 @@ impl Router {
             Partitioner::Murmur2 => murmur2(key) & 0x7fff_ffff,
             Partitioner::Crc32 if key.is_empty() => return Route::Together,
             Partitioner::Crc32 => crc32fast::hash(key),
-            Partitioner::RoundRobin => return Route::Spread,
+            Partitioner::RoundRobin | Partitioner::Unrecognized => return Route::Spread,
         };
         let count = self.config.partitions.max(1);
         // Only keys that hash to a pinned partition move, so a pin disturbs no other key's order.
@@ -114,8 +115,9 @@ impl Router {
         })
     }
 
-    /// `partition_key` is the one that came with the record, if any.
+    /// `partition_key` is the one that came with the record, if any. Fails as [`TopicConfig::check_routable`] does.
     pub fn route(&self, record: &RecordRef, partition_key: Option<&[u8]>) -> Result<Route> {
+        self.routable.clone()?;
         let key = partition_key.map(Cow::Borrowed).or_else(|| self.partition_key(record));
         for candidate in [key.as_deref(), record.key].into_iter().flatten() {
             if self.rule_for(candidate).is_some_and(|rule| rule.action == KeyAction::Refuse) {
@@ -215,6 +217,8 @@ pub(crate) fn check_settings(config: &TopicConfig) -> Result<()> {
     for (index, rule) in config.key_rules.iter().enumerate() {
         let fault = if rule.key.is_some() == rule.prefix.is_some() {
             "needs one of key and prefix"
+        } else if rule.action == KeyAction::Unrecognized {
+            "has an unknown action, expected one of `refuse`, `pin`, `spread`"
         } else if (rule.action == KeyAction::Pin) != rule.partition.is_some() {
             "must have a partition if its action is pin, and only then"
         } else if rule.partition.is_some_and(out_of_range) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Error, Result, limits};
+use crate::{Error, Result, json, limits};
 
 pub const DEFAULT_RETENTION_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 pub const DEFAULT_TOMBSTONE_RETENTION_MS: i64 = 24 * 60 * 60 * 1000;
@@ -25,40 +25,66 @@ pub fn check_name(kind: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Cleanup {
-    #[default]
-    Delete,
-    Compact,
+/// Enums that a later release may extend. They parse strictly, except in a field that names `or_unrecognized`.
+macro_rules! open_enums {
+    ($($(#[$attribute:meta])* pub enum $name:ident { $($variants:tt)* })*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        $(#[$attribute])*
+        #[serde(rename_all = "snake_case")]
+        #[non_exhaustive]
+        pub enum $name {
+            $($variants)*
+            /// A value from a newer server. No server takes it in a request.
+            #[serde(skip_deserializing)]
+            Unrecognized,
+        }
+
+        impl $name {
+            fn or_unrecognized<'de, D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                let name = serde_json::Value::String(String::deserialize(input)?);
+                Ok(Self::deserialize(name).unwrap_or(Self::Unrecognized))
+            }
+        }
+    )*};
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Tier {
-    #[default]
-    Standard,
-    Express,
-    Inline,
-}
+open_enums! {
+    #[derive(Default)]
+    pub enum Cleanup {
+        #[default]
+        Delete,
+        Compact,
+    }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Partitioner {
-    /// Kafka's Java client.
-    #[default]
-    Murmur2,
-    /// librdkafka.
-    Crc32,
-    RoundRobin,
+    #[derive(Default, PartialOrd, Ord)]
+    pub enum Tier {
+        #[default]
+        Standard,
+        Express,
+        Inline,
+    }
+
+    #[derive(Default)]
+    pub enum Partitioner {
+        /// Kafka's Java client.
+        #[default]
+        Murmur2,
+        /// librdkafka.
+        Crc32,
+        RoundRobin,
+    }
+
+    pub enum KeyAction {
+        Refuse,
+        /// Gives the key `partition` to itself; other keys that hash there go elsewhere.
+        Pin,
+        /// Spreads the key over the partitions, giving up its order.
+        Spread,
+    }
 }
 
 /// Where a record's partition key comes from, in place of its key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct KeySource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub header: Option<String>,
@@ -70,25 +96,14 @@ pub struct KeySource {
     pub default: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum KeyAction {
-    Refuse,
-    /// Gives the key `partition` to itself; other keys that hash there go elsewhere.
-    Pin,
-    /// Spreads the key over the partitions, giving up its order.
-    Spread,
-}
-
 /// Matches by `key` or by `prefix`. The first rule that matches applies.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct KeyRule {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefix: Option<String>,
+    #[serde(deserialize_with = "KeyAction::or_unrecognized")]
     pub action: KeyAction,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partition: Option<u32>,
@@ -105,11 +120,14 @@ pub struct TopicConfig {
     pub retention_ms: i64,
     /// Per partition.
     pub retention_bytes: i64,
+    #[serde(deserialize_with = "Cleanup::or_unrecognized")]
     pub cleanup: Cleanup,
     pub tombstone_retention_ms: i64,
     pub fanout: bool,
+    #[serde(deserialize_with = "Tier::or_unrecognized")]
     pub tier: Tier,
     pub enforce_partitioning: bool,
+    #[serde(deserialize_with = "Partitioner::or_unrecognized")]
     pub partitioner: Partitioner,
     /// Keys with a fixed partition. Other keys fall back to `partitioner`.
     pub partition_map: BTreeMap<String, u32>,
@@ -205,6 +223,24 @@ impl TopicSettings {
 }
 
 impl TopicConfig {
+    /// Fails on any field or value that this release does not know, since it would disobey or erase it.
+    #[doc(hidden)]
+    pub fn from_stored_json(stored: &str) -> Result<Self> {
+        let mut config = Self::default();
+        json::parse_request::<TopicSettings>(stored.as_bytes())?.overwrite(&mut config);
+        config.check_routable().map(|()| config)
+    }
+
+    /// Fails if the partitioner or a key rule's action is unrecognized, so that no key's partition is known.
+    pub fn check_routable(&self) -> Result<()> {
+        let setting = match self.key_rules.iter().position(|rule| rule.action == KeyAction::Unrecognized) {
+            Some(index) => format!("key_rules[{index}].action"),
+            None if self.partitioner == Partitioner::Unrecognized => "partitioner".into(),
+            None => return Ok(()),
+        };
+        Err(Error::invalid(format!("the topic's {setting} is from a newer release of Wadi; upgrade this program")))
+    }
+
     pub fn journal_of(&self, partition: u32) -> u32 {
         partition % self.journals.max(1)
     }

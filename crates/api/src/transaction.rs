@@ -40,7 +40,7 @@ impl Transaction {
             generation: Option<i32>,
             offsets: Option<Vec<crate::group::Offset>>,
         }
-        let Body { uploads, records, group, cursor, generation, offsets } = json::parse(body)?;
+        let Body { uploads, records, group, cursor, generation, offsets } = json::parse_request(body)?;
         let commit = Commit { cursor, generation, offsets, ..Commit::default() };
         if group.is_none() && commit != Commit::default() {
             return Err(Error::invalid("cursor, generation and offsets need a group"));

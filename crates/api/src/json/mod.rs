@@ -5,6 +5,7 @@ mod write;
 
 use bytes::Bytes;
 use serde::Deserialize;
+use serde_ignored::Path;
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
@@ -32,6 +33,26 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
             _ => Error::malformed(format!("malformed JSON: {detail}")),
         }
     })
+}
+
+/// [`parse`], which also refuses unknown fields in the types that requests share with replies, and that ignore them.
+#[doc(hidden)]
+pub fn parse_request<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    let mut unknown = None;
+    let note = |path: Path| _ = unknown.get_or_insert_with(|| spell(&path));
+    // Any other fault is for `parse` to explain.
+    let _: Result<T, _> = serde_ignored::deserialize(&mut serde_json::Deserializer::from_str(as_text(body)?), note);
+    unknown.map_or_else(|| parse(body), |path| Err(Error::invalid(shorten(&format!("unknown field `{path}`")))))
+}
+
+fn spell(path: &Path) -> String {
+    match path {
+        Path::Root => String::new(),
+        Path::Map { parent: Path::Root, key } => key.clone(),
+        Path::Map { parent, key } => format!("{}.{key}", spell(parent)),
+        Path::Seq { parent, index } => format!("{}[{index}]", spell(parent)),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => spell(parent),
+    }
 }
 
 /// Serde quotes the offending input, which can be megabytes long or hold control characters.

@@ -5,6 +5,7 @@ mod frames;
 mod fuzz;
 mod json_read;
 mod json_write;
+mod newer;
 mod real_clients;
 mod routing;
 mod settings;

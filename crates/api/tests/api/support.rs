@@ -92,7 +92,7 @@ pub fn validate(batch: &Batch) -> Result<i64> {
 }
 
 pub fn try_config(settings: &str) -> Result<TopicConfig> {
-    json::parse::<TopicSettings>(settings.as_bytes())?.apply_to(&TopicConfig::default())
+    json::parse_request::<TopicSettings>(settings.as_bytes())?.apply_to(&TopicConfig::default())
 }
 
 pub fn config(settings: &str) -> TopicConfig {

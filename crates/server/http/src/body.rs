@@ -6,9 +6,8 @@ use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http::{HeaderMap, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use serde::Deserialize;
 use wadi_api::batch::Compression;
-use wadi_api::{Code, Error, Result, frame, json, limits};
+use wadi_api::{Code, Error, Result, frame, limits};
 use wadi_core::env::Env;
 
 use crate::call::quote;
@@ -106,12 +105,4 @@ pub(crate) fn decode(headers: &HeaderMap, body: Bytes) -> Result<Bytes> {
 
 fn undeclared(encoding: &str) -> Error {
     Error::malformed(format!("the body is compressed; send it with Content-Encoding: {encoding}"))
-}
-
-/// Serde would also fill a struct from a list, by position.
-pub(crate) fn parse_object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
-    if json.trim_ascii_start().starts_with(b"[") {
-        return Err(Error::invalid("expected a JSON object, not a list"));
-    }
-    json::parse(json)
 }

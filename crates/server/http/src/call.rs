@@ -12,7 +12,7 @@ use http::request::Parts;
 use http::{HeaderMap, header};
 use serde::de::DeserializeOwned;
 use wadi_api::topic::check_name;
-use wadi_api::{Error, Result, frame, limits};
+use wadi_api::{Error, Result, frame, json, limits};
 use wadi_core::Log;
 use wadi_core::produce::Once;
 
@@ -203,7 +203,7 @@ impl Call {
             return Err(body::unsupported(self.headers(), "application/json"));
         }
         let body = self.body()?;
-        body::parse_object(if body.is_empty() { b"{}" } else { &body })
+        json::parse_request(if body.is_empty() { b"{}" } else { &body })
     }
 
     /// The identity of this write, if it has an `Idempotency-Key`. `body` is the decompressed one.

@@ -134,12 +134,12 @@ fn read_records(call: &Call) -> Result<Vec<NewRecord>> {
     };
     let default_partition = call.optional_param("partition").map(|_| call.partition()).transpose()?;
     let body = call.body()?;
-    let request: Request = body::parse_object(&body)?;
+    let request: Request = json::parse(&body)?;
     if request.records.len() > RECORDS_MAX {
         return Err(Error::too_large(format!("a REST Proxy request may hold at most {RECORDS_MAX} records")));
     }
     let convert = |raw: &RawValue| {
-        let fields: Fields = body::parse_object(raw.get().as_bytes())?;
+        let fields: Fields = json::parse(raw.get().as_bytes())?;
         Ok(NewRecord {
             key: fields.key.map(|key| read("key", key)).transpose()?,
             value: fields.value.map(|value| read("value", value)).transpose()?,

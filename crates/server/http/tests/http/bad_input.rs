@@ -183,6 +183,12 @@ fn bad_settings_are_refused() {
             (json!({"partitions": 0}), "1 to 1000"),
             (json!({"partitions": "8"}), "partitions"),
             (json!({"retention": 1}), "unknown field `retention`"),
+            (json!({"tier": "gold"}), "tier: unknown variant `gold`, expected one of `standard`, `express`, `inline`"),
+            (json!({"cleanup": "unrecognized"}), "cleanup: unknown variant `unrecognized`"),
+            (json!({"partitioner": "md5"}), "partitioner: unknown variant `md5`"),
+            (json!({"key_rules": [{"key": "a", "action": "drop"}]}), "key_rules[0] has an unknown action"),
+            (json!({"key_rules": [{"key": "a", "action": "refuse", "why": 1}]}), "unknown field `key_rules[0].why`"),
+            (json!({"partition_key": {"header": "h", "trim": true}}), "unknown field `partition_key.trim`"),
             (json!([8]), "object"),
         ] {
             refused(&server, server.call("PUT", "/v1/topics/u").json(settings.clone()), 422, "invalid", detail).await;
@@ -190,6 +196,33 @@ fn bad_settings_are_refused() {
         }
         refused(&server, server.call("PATCH", "/v1/topics/t?force=yes"), 422, "invalid", "true or false").await;
         refused(&server, server.call("DELETE", "/v1/topics/t/partitions/0/records"), 422, "invalid", "before").await;
+    });
+}
+
+#[test]
+fn an_unknown_field_is_refused_in_the_types_that_replies_share() {
+    run(async {
+        let server = server().await;
+        let offsets = json!([{"topic": "t", "partition": 0, "offset": 0, "epoch": 1}]);
+        let partitions = json!([{"topic": "t", "partitions": [0], "all": true}]);
+        // The records come first, so that the check must get past them.
+        let transaction = format!(r#"{{"records":[{{"topic":"t","value":1}}],"group":"g","offsets":{offsets}}}"#);
+        let post = |step, body| server.call("POST", &format!("/v1/groups/g/{step}")).json(body);
+        let classic = |body| server.call("PUT", "/v1/groups/g/classic").json(body);
+        for (call, field) in [
+            (post("poll", json!({"topics": ["t"], "commit": offsets})), "commit[0].epoch"),
+            (post("poll", json!({"topics": ["t"], "release": partitions})), "release[0].all"),
+            (post("commit", json!({"offsets": offsets})), "offsets[0].epoch"),
+            (post("commit", json!({"offsets": [{"topic": "t", "partition": 0, "ofset": 0}]})), "offsets[0].ofset"),
+            (post("commit", json!({"forget": partitions})), "forget[0].all"),
+            (post("leave", json!({"cursor": "c", "offsets": offsets})), "offsets[0].epoch"),
+            (classic(json!({"leader": "m"})), "leader"),
+            (classic(json!({"members": [{"id": "m", "rack": "r"}]})), "members[0].rack"),
+            (classic(json!({"members": [{"id": "m", "assignment": partitions}]})), "members[0].assignment[0].all"),
+            (server.call("POST", "/v1/transactions/x/commit").body(JSON, transaction), "offsets[0].epoch"),
+        ] {
+            refused(&server, call, 422, "invalid", &format!("unknown field `{field}`")).await;
+        }
     });
 }
 
