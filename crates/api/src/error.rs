@@ -88,6 +88,7 @@ codes! {
 
 /// What a failed write left in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Written {
     /// No record of this request is in the log, and none will appear.
@@ -97,11 +98,15 @@ pub enum Written {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[error("{detail}")]
 #[non_exhaustive]
 pub struct Error {
+    /// A stable name for what went wrong. Later releases add more.
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub code: Code,
     pub detail: String,
+    /// Whether the same request can succeed later.
     pub retriable: bool,
     /// Set on every failed write.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -112,6 +117,7 @@ pub struct Error {
 
 /// Values that a program needs in order to act on an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Facts {
     #[serde(default, skip_serializing_if = "Option::is_none")]

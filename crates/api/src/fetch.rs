@@ -15,8 +15,9 @@ pub enum Position {
     Timestamp(i64),
 }
 
-/// How a JSON reply shows values.
+/// Picks `value`, `value_text` or `value_base64` in a JSON reply. What does not fit the format comes as base64.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     #[default]

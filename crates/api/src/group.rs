@@ -11,8 +11,9 @@ use crate::fetch::{Format, Position};
 
 pub const DEFAULT_LEASE_MS: u64 = 30_000;
 
-/// A place in a partition: `"earliest"`, `"latest"`, `{"offset": N}` or `{"timestamp": MS}`.
+/// A place in a partition: `"earliest"`, `"latest"`, `{"offset": N}` or `{"timestamp": MS}` since the epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Start {
     #[default]
@@ -35,6 +36,7 @@ impl From<Position> for Start {
 
 /// A committed offset: that of the next record to process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Offset {
     pub topic: String,
     pub partition: u32,
@@ -42,7 +44,7 @@ pub struct Offset {
     /// In a transaction: commit only if the committed offset is this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expected: Option<u64>,
-    /// Kept only by commits from outside the poll protocol.
+    /// Up to 4,096 bytes. Kept only by commits from outside the poll protocol.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub metadata: String,
 }
@@ -54,6 +56,7 @@ impl Offset {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Partitions {
     pub topic: String,
     pub partitions: Vec<u32>,
@@ -61,6 +64,7 @@ pub struct Partitions {
 
 /// The body of `POST /v1/groups/{group}/poll`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Poll {
     /// The same in every poll of one member.
@@ -69,8 +73,9 @@ pub struct Poll {
     pub cursor: Option<String>,
     /// Joining under a member's name takes its place at once.
     pub member: Option<String>,
-    /// Where partitions start that have no committed offset.
+    /// Where partitions start that have no committed offset. The default is the earliest record.
     pub from: Start,
+    /// The default is 30,000.
     pub lease_ms: Option<u64>,
     /// Keeps equally numbered partitions of topics with equal counts on one member.
     pub together: bool,
@@ -81,12 +86,14 @@ pub struct Poll {
     /// Zero fetches nothing.
     pub max_records: Option<usize>,
     pub max_bytes: Option<usize>,
+    /// At most 20,000 or a third of the lease; more counts as that.
     pub wait_ms: u64,
     pub format: Format,
 }
 
 /// What a poll answers beside its `partitions`, which are as in `POST /v1/fetch`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Membership {
     pub member: String,
@@ -109,6 +116,7 @@ pub struct Membership {
 
 /// What a member owns of one topic.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Assigned {
     pub topic: String,
@@ -121,6 +129,7 @@ pub struct Assigned {
 
 /// Records that were deleted before the group read them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Expired {
     pub topic: String,
     pub partition: u32,
@@ -132,6 +141,7 @@ pub struct Expired {
 ///
 /// A polling member gives its `cursor`, and a classic one its `generation`. With neither, the group must be empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Commit {
     pub cursor: Option<String>,
@@ -148,6 +158,7 @@ pub struct Commit {
 
 /// The body of `POST /v1/groups/{group}/leave`. It has a `cursor` or, to commit nothing, a `member`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Leave {
     pub cursor: Option<String>,
@@ -158,19 +169,22 @@ pub struct Leave {
 
 /// The reply to a commit or a leave.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Committed {
-    /// As in [`Membership::refused`].
+    /// Offsets that were not committed, because the member no longer owns their partitions.
     pub refused: Vec<Offset>,
 }
 
 /// The reply of `GET /v1/groups/{group}/offsets`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Offsets {
     pub offsets: Vec<Offset>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
     /// The group has no members.
@@ -182,6 +196,7 @@ pub enum Protocol {
 
 /// One element of `GET /v1/groups`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupSummary {
     pub name: String,
     pub protocol: Protocol,
@@ -191,6 +206,7 @@ pub struct GroupSummary {
 
 /// The reply of `GET /v1/groups/{group}`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GroupDescription {
     pub name: String,
     pub protocol: Protocol,
@@ -202,6 +218,7 @@ pub struct GroupDescription {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct MemberDescription {
     pub member: String,
     pub expires_ms: i64,
@@ -209,6 +226,7 @@ pub struct MemberDescription {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PartitionLag {
     pub topic: String,
     pub partition: u32,
@@ -223,6 +241,7 @@ pub struct PartitionLag {
 
 /// The body of `POST /v1/groups/{group}/reset`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Reset {
     pub to: Start,
@@ -237,12 +256,14 @@ pub struct Reset {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ResetReply {
     pub dry_run: bool,
     pub partitions: Vec<Moved>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Moved {
     pub topic: String,
     pub partition: u32,
@@ -252,6 +273,7 @@ pub struct Moved {
 
 /// What a gateway shares with the others about a classic group: the body of `PUT /v1/groups/{group}/classic`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Classic {
     /// In a `PUT`, the version to replace. Zero stands for no document.
@@ -264,6 +286,7 @@ pub struct Classic {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ClassicMember {
     pub id: String,
@@ -275,6 +298,7 @@ pub struct ClassicMember {
 
 /// The reply of `GET /v1/groups/{group}/classic`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ClassicView {
     pub state: Classic,
     /// For each member, its last heartbeat or else when it was added, by the server's clock.
@@ -284,6 +308,7 @@ pub struct ClassicView {
 
 /// The body of `POST /v1/groups/{group}/classic/heartbeat`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Heartbeat {
     pub member: String,
@@ -291,6 +316,7 @@ pub struct Heartbeat {
 
 /// The reply to a heartbeat or a `PUT`: enough to tell whether a copy of the document is current.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ClassicVersion {
     pub version: u64,
     pub now_ms: i64,

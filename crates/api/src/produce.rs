@@ -20,6 +20,7 @@ pub fn next_sequence(sequence: u32, count: u32) -> u32 {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ProducerId {
     pub id: u64,
     pub epoch: u32,
@@ -39,12 +40,13 @@ impl ProducerId {
     }
 }
 
-/// The body of `POST /v1/producers`, which answers with a [`ProducerId`].
+/// The body of `POST /v1/producers`, which answers with a producer id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct StartProducer {
     pub name: Option<String>,
-    /// In these topics, even a request that the older self has in flight is settled before the reply.
+    /// In these topics, at most 100, even a request that the older self has in flight is settled before the reply.
     pub topics: Vec<String>,
     /// From a named producer that is renewing its own epoch: it is `fenced` if this one is no longer the newest.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -134,6 +136,7 @@ impl From<Payload> for Append {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct BatchAck {
     pub topic: String,
     pub partition: u32,
@@ -143,6 +146,7 @@ pub struct BatchAck {
 
 /// Routed batches are answered one for one, in request order. Records are answered by topic and partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ProduceReply {
     pub batches: Vec<BatchAck>,
 }

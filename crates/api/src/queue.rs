@@ -31,19 +31,24 @@ pub fn default_dead_letter_topic(queue: &str) -> String {
 
 /// The body of `PUT /v1/queues/{queue}`. A setting left out keeps its value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct QueueSettings {
     /// Required, and fixed.
     pub topic: String,
-    /// Where a new queue starts.
+    /// Where a new queue starts. The default is the earliest record.
     pub from: Start,
+    /// The default is 30,000.
     pub lock_ms: Option<u64>,
+    /// The default is 5.
     pub max_deliveries: Option<u8>,
+    /// The default, the queue's name and `.dead`, is created with it.
     pub dead_letter_topic: Option<String>,
 }
 
 /// The reply of `PUT /v1/queues/{queue}`, and one element of `GET /v1/queues`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct QueueSummary {
     pub name: String,
     pub topic: String,
@@ -54,6 +59,7 @@ pub struct QueueSummary {
 
 /// The reply of `GET /v1/queues/{queue}`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct QueueDescription {
     #[serde(flatten)]
     pub summary: QueueSummary,
@@ -61,6 +67,7 @@ pub struct QueueDescription {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct QueuePartition {
     pub partition: u32,
     /// Every record before it is finished.
@@ -74,10 +81,13 @@ pub struct QueuePartition {
 
 /// The body of `POST /v1/queues/{queue}/receive`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Receive {
+    /// The default is 100.
     pub max_records: Option<usize>,
     pub max_bytes: Option<usize>,
+    /// More than 20,000 counts as that.
     pub wait_ms: u64,
     /// In place of the queue's own.
     pub lock_ms: Option<u64>,
@@ -96,6 +106,7 @@ pub struct Delivered {
 
 /// The body of `POST /v1/queues/{queue}/settle`: receipts, by what is to become of their records.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Settle {
     pub accept: Vec<String>,
@@ -110,6 +121,7 @@ pub struct Settle {
 
 /// The receipts that changed nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Settled {
     /// The record is unfinished, and no longer locked under this receipt.

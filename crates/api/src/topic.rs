@@ -29,6 +29,7 @@ pub fn check_name(kind: &str, name: &str) -> Result<()> {
 macro_rules! open_enums {
     ($($(#[$attribute:meta])* pub enum $name:ident { $($variants:tt)* })*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         $(#[$attribute])*
         #[serde(rename_all = "snake_case")]
         #[non_exhaustive]
@@ -83,8 +84,9 @@ open_enums! {
     }
 }
 
-/// Where a record's partition key comes from, in place of its key.
+/// Where a record's partition key comes from, in place of its key: one of `header` and `json_pointer`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeySource {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub header: Option<String>,
@@ -98,6 +100,7 @@ pub struct KeySource {
 
 /// Matches by `key` or by `prefix`. The first rule that matches applies.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeyRule {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
@@ -111,14 +114,17 @@ pub struct KeyRule {
 
 /// A topic's settings with every default filled in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct TopicConfig {
+    /// It can grow, and never shrink. The default is 1.
     pub partitions: u32,
     /// Partition `p` is ordered by journal `p % journals`. Fixed at creation.
     pub journals: u32,
+    /// -1 for no limit.
     pub retention_ms: i64,
-    /// Per partition.
+    /// Per partition. -1 for no limit.
     pub retention_bytes: i64,
     #[serde(deserialize_with = "Cleanup::or_unrecognized")]
     pub cleanup: Cleanup,
@@ -288,6 +294,7 @@ impl TopicConfig {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct PartitionOffsets {
     pub partition: u32,
     pub start_offset: u64,
@@ -296,6 +303,7 @@ pub struct PartitionOffsets {
 
 /// One element of `GET /v1/topics`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TopicSummary {
     pub name: String,
     /// Differs between a deleted topic and a new one of the same name.
@@ -307,6 +315,7 @@ pub struct TopicSummary {
 
 /// The reply of `GET /v1/topics/{topic}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TopicDescription {
     #[serde(flatten)]
     pub summary: TopicSummary,
@@ -324,6 +333,7 @@ pub struct AlterOptions {
 
 /// What a change does, or would do, to one topic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TopicChange {
     pub name: String,
     pub config: TopicConfig,
@@ -335,6 +345,7 @@ pub struct TopicChange {
 
 /// The reply of `PATCH /v1/topics/{topic}`: the topic, and every topic that changes with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Altered {
     #[serde(flatten)]
     pub topic: TopicDescription,

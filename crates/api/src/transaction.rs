@@ -10,6 +10,7 @@ use crate::{Error, Result, json};
 
 /// The reply of `POST /v1/transactions/{id}/stage`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Upload {
     /// Good only for this transaction, and for the caller who staged it.
     pub upload: String,

@@ -107,6 +107,28 @@ fn the_wire_layout_is_fixed() {
     refused(frame::encode_appends(&[Append::records("t", [NewRecord::new("v")])]), Code::Invalid, "routed");
 }
 
+/// The OpenAPI document cannot describe a frame's header, so the released fields are held here.
+#[test]
+fn the_headers_keep_their_released_fields() {
+    let batch = json!({"topic": "t", "partition": 3, "bytes": 69, "sequence": 4, "routing_version": 5,
+        "partition_keys_base64": {"0": "aw=="}});
+    let sent = json!({"appends": [{"producer": {"id": 1, "epoch": 2}, "batches": [batch],
+        "expected_offsets": [{"topic": "t", "partition": 3, "offset": 6}]}]});
+    let encoded = frame::encode_appends(&decode(sent.clone(), &[small_batch()]).unwrap()).unwrap();
+    assert_eq!(frame::decode::<Value>(&encoded).unwrap().0, sent);
+
+    let fetched = Fetched { offset: 2, batches: vec![small_batch()], next_offset: 3, start_offset: 1, end_offset: 4 };
+    let reply = |result| PartitionReply { topic: "t".into(), topic_id: Some("id".into()), partition: 5, result };
+    let encoded = frame::encode_fetched(&[reply(Ok(fetched)), reply(Err(Error::invalid("no")))], &Plain {});
+    let (header, _): (Value, _) = frame::decode(&encoded).unwrap();
+    let released = json!({"topic": "t", "topic_id": "id", "partition": 5, "offset": 2, "next_offset": 3,
+        "start_offset": 1, "end_offset": 4, "bytes": 69});
+    for (field, value) in released.as_object().unwrap() {
+        assert_eq!(&header["partitions"][0][field], value, "{field}");
+    }
+    assert_eq!(header["partitions"][1]["error"]["code"], "invalid");
+}
+
 #[test]
 fn a_frame_cut_anywhere_is_refused() {
     let append = Payload::Batches { producer: None, batches: vec![RoutedBatch::new("t", 0, small_batch())] };

@@ -1,10 +1,11 @@
 //! Holds the OpenAPI document to the routes.
 
+mod schemas;
+
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 use wadi_api::batch::Compression;
-use wadi_api::topic::TopicConfig;
 use wadi_api::{Code, frame};
 use wadi_http::{Access, Config};
 use wadi_sim::run;
@@ -109,14 +110,9 @@ fn each_function_serves_just_the_routes_that_carry_its_tag() {
 }
 
 #[test]
-fn the_document_is_served_and_has_this_version_and_every_topic_setting() {
+fn the_document_is_served_and_has_this_version() {
     let served = run(async { Server::open().get("/v1/openapi.json").await.is(200) });
     assert_eq!(served["info"]["version"], env!("CARGO_PKG_VERSION"));
-    let fields = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<BTreeSet<_>>();
-    let settings = fields(&serde_json::to_value(TopicConfig::default()).unwrap());
-    for schema in ["TopicSettings", "TopicConfig"] {
-        assert_eq!(fields(&served["components"]["schemas"][schema]["properties"]), settings);
-    }
 }
 
 #[test]

@@ -118,6 +118,21 @@ fn a_transaction_with_one_bad_record_names_it_and_writes_nothing() {
 }
 
 #[test]
+fn a_body_that_is_documented_as_required_is() {
+    run(async {
+        for mut operation in crate::document::operations() {
+            if operation.spec["requestBody"].take()["required"] == true {
+                let server = Server::open();
+                server.create("orders", 1).await;
+                server.call("PUT", "/v1/queues/emails").json(json!({"topic": "orders"})).send().await.is(201);
+                let status = operation.example(&server).send().await.status;
+                assert!(matches!(status, 400 | 415 | 422), "{} {}: {status}", operation.method, operation.path);
+            }
+        }
+    });
+}
+
+#[test]
 fn a_reset_that_names_no_topic_needs_to_consume_them_all() {
     run(async {
         let server = Server::keyed();
