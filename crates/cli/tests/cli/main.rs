@@ -5,6 +5,7 @@ mod bench;
 mod groups;
 mod harness;
 mod records;
+mod released;
 mod skew;
 mod stack;
 mod storage;
