@@ -10,6 +10,7 @@ use crate::{Error, Result, json};
 
 /// The reply of `POST /v1/transactions/{id}/stage`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Upload {
     /// Good only for this transaction, and for the caller who staged it.
     pub upload: String,
@@ -40,7 +41,7 @@ impl Transaction {
             generation: Option<i32>,
             offsets: Option<Vec<crate::group::Offset>>,
         }
-        let Body { uploads, records, group, cursor, generation, offsets } = json::parse(body)?;
+        let Body { uploads, records, group, cursor, generation, offsets } = json::parse_request(body)?;
         let commit = Commit { cursor, generation, offsets, ..Commit::default() };
         if group.is_none() && commit != Commit::default() {
             return Err(Error::invalid("cursor, generation and offsets need a group"));
