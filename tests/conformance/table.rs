@@ -6,7 +6,9 @@ use bytes::Bytes;
 use futures::future::join_all;
 use wadi_core::store::Condition::{Absent, All, Always, Any, AtMost, Below, Equals, Exists, Lacks};
 use wadi_core::store::TableError::{Cancelled, ConditionFailed, Refused};
-use wadi_core::store::{Action, Cancellation, Consistency, ITEM_BYTES_MAX, Item, Key, Query, TableError, Update};
+use wadi_core::store::{
+    Action, Cancellation, Consistency, ITEM_BYTES_MAX, Item, Key, Query, StoreError, TableError, Update,
+};
 
 use crate::Items;
 

@@ -104,6 +104,7 @@ def test_old_and_new_code_run_side_by_side_through_an_upgrade(stores, released, 
         assert_reads(TODAY, old, acknowledged)
 
     with stores.serve(TODAY, maintain_every="500ms") as today, stores.serve(upcoming) as new:
+        assert "level 1 of 2" in succeed(upcoming, "doctor", "--read-only", "--url", Wadi(new).url)
         assert "level 1 of 2" in new.log.read_text()
         assert "level 2, the highest" in succeed(upcoming, "upgrade", "--to", "2", *stores.flags)
         assert today.process.wait(timeout=60) != 0

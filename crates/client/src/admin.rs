@@ -15,6 +15,8 @@ pub struct Status {
     pub now_ms: i64,
     /// When maintenance last ran, if it ever has.
     pub maintained_ms: Option<i64>,
+    /// The stored format level. The first release does not say.
+    pub format_level: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use wadi_api::fetch::{FetchRequest, PartitionReply};
 use wadi_api::produce::{Append, Payload, ProduceReply, ProducerId, StartProducer};
 use wadi_api::{Error, Result};
-use wadi_core::produce::Once;
+use wadi_core::produce::IdempotencyToken;
 use wadi_core::store::Quorum;
 use wadi_core::{Log, Options};
 use wadi_sim::{Instance, World};
@@ -89,7 +89,7 @@ impl Cluster {
 #[async_trait]
 impl Target for Cluster {
     async fn produce(&self, append: &Append, idempotency_key: Option<&str>) -> Result<ProduceReply> {
-        let once = idempotency_key.map(|key| Once::new("simulation", key.as_bytes(), &[]));
+        let once = idempotency_key.map(|key| IdempotencyToken::new("simulation", key.as_bytes(), &[]));
         let (append, is_repeatable) =
             (append.clone(), once.is_some() || matches!(append.payload, Payload::Batches { .. }));
         let reply = self.call(|log| async move {

@@ -5,6 +5,7 @@ use wadi_api::fetch::FetchRequest;
 use wadi_api::topic::TopicSettings;
 use wadi_api::{Code, Error};
 use wadi_client::{Client, Function, Health, NewRecord, Position};
+use wadi_core::FORMAT_LEVEL;
 
 use crate::connection::Connection;
 use crate::terminal::{counted, print_json, safe, span};
@@ -173,6 +174,10 @@ async fn maintenance(client: &Client, report: &mut Report) {
         Ok(status) => status,
         Err(error) => return report.fail_unless_forbidden("maintenance", &error),
     };
+    if let Some(level) = status.format_level.filter(|level| *level < FORMAT_LEVEL) {
+        let fix = "once you will not roll back, raise it with the stack's FormatLevel, or with `wadi upgrade`";
+        report.add("formats", Status::Warn, format!("at level {level} of {FORMAT_LEVEL}"), Some(fix));
+    }
     let Some(age_ms) = status.maintained_ms.map(|ms| status.now_ms.saturating_sub(ms).max(0)) else {
         let fix = "on a new deployment, wait a few minutes; otherwise check the maintain function's schedule and log";
         return report.add("maintenance", Status::Warn, "has never run".into(), Some(fix));

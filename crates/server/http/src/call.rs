@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use wadi_api::topic::check_name;
 use wadi_api::{Error, Result, frame, json, limits};
 use wadi_core::Log;
-use wadi_core::produce::Once;
+use wadi_core::produce::IdempotencyToken;
 
 use crate::Config;
 use crate::access::{Action, Caller, Gate, KeyStore};
@@ -207,7 +207,7 @@ impl Call {
     }
 
     /// The identity of this write, if it has an `Idempotency-Key`. `body` is the decompressed one.
-    pub fn once(&self, body: &[u8]) -> Result<Option<Once>> {
+    pub fn token(&self, body: &[u8]) -> Result<Option<IdempotencyToken>> {
         let mut keys = self.headers().get_all("idempotency-key").iter();
         let Some(key) = keys.next() else { return Ok(None) };
         if keys.next().is_some() || !(1..=limits::IDEMPOTENCY_KEY_BYTES).contains(&key.len()) {
@@ -215,6 +215,6 @@ impl Call {
             return Err(Error::invalid(format!("give one Idempotency-Key, of 1 to {most} bytes")));
         }
         let content = [self.head.uri.path().as_bytes(), self.media().name().as_bytes(), body];
-        Ok(Some(Once::new(self.caller.principal(), key.as_bytes(), &content)))
+        Ok(Some(IdempotencyToken::new(self.caller.principal(), key.as_bytes(), &content)))
     }
 }

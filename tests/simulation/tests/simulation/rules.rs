@@ -7,7 +7,7 @@ use wadi_api::fetch::{FetchRequest, Position};
 use wadi_api::produce::{Append, Payload, ProduceReply};
 use wadi_api::topic::{AlterOptions, TopicSettings};
 use wadi_api::{Code, NewRecord, Result, Written};
-use wadi_core::produce::Once;
+use wadi_core::produce::IdempotencyToken;
 use wadi_core::store::{Action, TableError};
 use wadi_core::{Log, Options};
 use wadi_maintain::{Maintainer, Settings};
@@ -40,7 +40,7 @@ fn write_apart(world: &World, value: &'static str) -> JoinHandle<Result<u64>> {
 
 async fn write_both(log: Log) -> Result<ProduceReply> {
     let records = ["t", "u"].map(|topic| (topic.into(), NewRecord::new("both")));
-    log.produce_once(&Payload::Records(records.into()).into(), Once::new("", b"key", &[])).await
+    log.produce_once(&Payload::Records(records.into()).into(), IdempotencyToken::new("", b"key", &[])).await
 }
 
 async fn read(log: &Log, topic: &str) -> Result<Vec<String>> {

@@ -81,6 +81,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     }
     let client = connection.client().await?;
     let config = client.offsets(&args.topic).await?.summary.config;
+    config.check_routable()?;
     let partitions =
         (0..config.partitions).map(|partition| PartitionLoad { partition, ..Default::default() }).collect();
     let keys = HeavyKeys::new(KEYS_TRACKED);

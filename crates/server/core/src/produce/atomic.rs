@@ -12,7 +12,7 @@ use wadi_api::{Code, Error, Result, limits};
 
 use super::ROUNDS;
 use super::producers::stale_routing;
-use super::receipt::{Once, Receipt, ReceiptEntry};
+use super::receipt::{IdempotencyToken, Receipt, ReceiptEntry};
 use super::stage::{Staged, StagedPart, check_journal_count};
 use crate::format::{AppendCommand, Command, Entry, JournalId};
 use crate::journal::{CommitError, Journal, Refusal, TicketConditions};
@@ -24,7 +24,7 @@ const ATTEMPTS: usize = 8;
 
 /// One all-or-none write.
 pub struct Atomic<'a> {
-    pub once: Once,
+    pub token: IdempotencyToken,
     pub staged: &'a [Staged],
     /// Records that follow the staged ones.
     pub append: Option<&'a Append>,
@@ -56,8 +56,8 @@ struct JournalWrite<'a> {
 
 impl Log {
     /// Like [`Self::produce`], but all or none across journals, and a repeat gets the first answer.
-    pub async fn produce_once(&self, append: &Append, once: Once) -> Result<ProduceReply> {
-        self.commit_atomic(Atomic { once, staged: &[], append: Some(append), guards: Vec::new() }).await.map_err(
+    pub async fn produce_once(&self, append: &Append, token: IdempotencyToken) -> Result<ProduceReply> {
+        self.commit_atomic(Atomic { token, staged: &[], append: Some(append), guards: Vec::new() }).await.map_err(
             |error| match error {
                 AtomicError::Failed(error) => error,
                 AtomicError::Guard(..) => {
@@ -92,7 +92,7 @@ impl Log {
         let mut backoff = Backoff::new(20, 400);
         loop {
             in_doubt.store(true, Ordering::SeqCst);
-            if let Some(reply) = self.stored_reply(&atomic.once).await? {
+            if let Some(reply) = self.stored_reply(&atomic.token).await? {
                 return Ok(reply);
             }
             in_doubt.store(false, Ordering::SeqCst);
@@ -163,7 +163,7 @@ impl Log {
             }
             let journal = self.journal(id);
             journal.admit()?;
-            let receipt = Some(atomic.once.id);
+            let receipt = Some(atomic.token.id);
             let entry = journal.new_entry(
                 parts.iter().map(|part| Command::Append(AppendCommand { receipt, ..part.command.clone() })).collect(),
             );
@@ -207,8 +207,8 @@ impl Log {
             slot: *slot,
             summaries: write.parts.iter().map(|part| part.summaries.clone()).collect(),
         });
-        let receipt = Receipt::new(&atomic.once, entries.collect());
-        let mut actions = vec![receipt.put(&atomic.once, self.env().now_ms())];
+        let receipt = Receipt::new(&atomic.token, entries.collect());
+        let mut actions = vec![receipt.put(&atomic.token, self.env().now_ms())];
         actions.extend(atomic.guards.iter().cloned());
         for (write, slot) in &held {
             actions.extend([
@@ -226,7 +226,7 @@ impl Log {
                 held.iter().map(|(write, slot)| write.journal.checkpoint_if_due(*slot, deadline_ms)),
             )
             .await;
-            return Ok(Attempted::Committed(self.answer(&atomic.once, &receipt, &Item::default()).await?));
+            return Ok(Attempted::Committed(self.answer(&atomic.token, &receipt, &Item::default()).await?));
         };
 
         void_all().await;
@@ -240,7 +240,7 @@ impl Log {
             _ => false,
         };
         if has_receipt || may_land {
-            return Ok(Attempted::Committed(self.stored_reply(&atomic.once).await?.ok_or(failure)?));
+            return Ok(Attempted::Committed(self.stored_reply(&atomic.token).await?.ok_or(failure)?));
         }
         in_doubt.store(false, Ordering::SeqCst);
         for (index, reason) in reasons.iter().skip(1).take(atomic.guards.len()).enumerate() {

@@ -19,7 +19,7 @@ use wadi_api::{Code, Error, Result, limits};
 
 pub use atomic::{Atomic, AtomicError};
 pub(crate) use batcher::UploadBatcher;
-pub use receipt::Once;
+pub use receipt::IdempotencyToken;
 pub use stage::Staged;
 
 use crate::journal::{CommitError, Refusal};

@@ -19,7 +19,7 @@ const SKEW_SECONDS: i64 = 300;
 
 /// The identity of a write that must happen at most once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Once {
+pub struct IdempotencyToken {
     pub(super) id: ReceiptId,
     fingerprint: [u8; 16],
 }
@@ -34,7 +34,7 @@ fn digest(fields: &[&[u8]]) -> [u8; 16] {
     std::array::from_fn(|at| digest[at])
 }
 
-impl Once {
+impl IdempotencyToken {
     /// `scope` keeps callers' keys apart. A repeat must have the same `content`.
     pub fn new(scope: &str, key: &[u8], content: &[&[u8]]) -> Self {
         Self { id: ReceiptId(digest(&[scope.as_bytes(), key])), fingerprint: digest(content) }
@@ -65,15 +65,15 @@ fn outcomes_attribute(journal: JournalId, slot: u64) -> String {
 }
 
 impl Receipt {
-    pub fn new(once: &Once, entries: Vec<ReceiptEntry>) -> Self {
-        Self { fingerprint: once.fingerprint, entries }
+    pub fn new(token: &IdempotencyToken, entries: Vec<ReceiptEntry>) -> Self {
+        Self { fingerprint: token.fingerprint, entries }
     }
 
-    pub fn put(&self, once: &Once, now_ms: i64) -> Action {
+    pub fn put(&self, token: &IdempotencyToken, now_ms: i64) -> Action {
         let now = now_ms / 1000;
         let item = self.to_item().with(EXPIRES, now + limits::IDEMPOTENCY_SECONDS + SKEW_SECONDS);
         Action::Put(
-            keys::receipt(once.id),
+            keys::receipt(token.id),
             item,
             Condition::Any(vec![Condition::Absent, Condition::Below(EXPIRES, now)]),
         )
@@ -82,8 +82,8 @@ impl Receipt {
 
 impl Log {
     /// The first answer, if this write has been made.
-    pub async fn stored_reply(&self, once: &Once) -> Result<Option<ProduceReply>> {
-        let key = keys::receipt(once.id);
+    pub async fn stored_reply(&self, token: &IdempotencyToken) -> Result<Option<ProduceReply>> {
+        let key = keys::receipt(token.id);
         let now = self.env().now_ms() / 1000;
         let Some(item) =
             self.env().get_item(&key).await?.filter(|item| !Condition::Below(EXPIRES, now).holds(Some(item)))
@@ -91,15 +91,20 @@ impl Log {
             return Ok(None);
         };
         let receipt = Receipt::from_item(&key, &item)?;
-        if receipt.fingerprint != once.fingerprint {
+        if receipt.fingerprint != token.fingerprint {
             return Err(Error::new(Code::IdempotencyKeyReused, "this idempotency key was used for another request")
                 .not_written());
         }
-        self.answer(once, &receipt, &item).await.map(Some)
+        self.answer(token, &receipt, &item).await.map(Some)
     }
 
-    pub(super) async fn answer(&self, once: &Once, receipt: &Receipt, item: &Item) -> Result<ProduceReply> {
-        let lookups = receipt.entries.iter().map(|entry| self.outcomes(once, entry, item));
+    pub(super) async fn answer(
+        &self,
+        token: &IdempotencyToken,
+        receipt: &Receipt,
+        item: &Item,
+    ) -> Result<ProduceReply> {
+        let lookups = receipt.entries.iter().map(|entry| self.outcomes(token, entry, item));
         let mut batches = Vec::new();
         for (entry, outcomes) in receipt.entries.iter().zip(concurrently(limits::ATOMIC_JOURNALS, lookups).await) {
             for (summaries, outcome) in entry.summaries.iter().zip(outcomes.map_err(Error::maybe_written)?) {
@@ -116,13 +121,13 @@ impl Log {
         Ok(reply(batches.into_iter()))
     }
 
-    async fn outcomes(&self, once: &Once, entry: &ReceiptEntry, item: &Item) -> Result<Vec<Outcome>> {
-        let (key, attribute) = (keys::receipt(once.id), outcomes_attribute(entry.journal, entry.slot));
+    async fn outcomes(&self, token: &IdempotencyToken, entry: &ReceiptEntry, item: &Item) -> Result<Vec<Outcome>> {
+        let (key, attribute) = (keys::receipt(token.id), outcomes_attribute(entry.journal, entry.slot));
         if let Some(copied) = item.bytes(&attribute) {
             return Stored::open(copied, key);
         }
         if let Some(applied) = self.journal(entry.journal).applied(entry.slot).await? {
-            if applied.receipt != Some(once.id) {
+            if applied.receipt != Some(token.id) {
                 return Err(Error::damaged(
                     keys::slot(entry.journal, entry.slot),
                     format_args!("it is not the entry that {key} names"),

@@ -55,7 +55,8 @@ impl Topic {
     pub fn parse(key: &Key, item: &Item) -> Result<Self> {
         let StoredTopic { name, id, version, routing_version, deleted_ms, config_json } =
             StoredTopic::from_item(key, item)?;
-        let config: TopicConfig = serde_json::from_str(&config_json).map_err(|error| Error::damaged(key, error))?;
+        let config = TopicConfig::from_stored_json(&config_json)
+            .map_err(|error| Error::damaged(key, format_args!("its settings need a newer release of Wadi: {error}")))?;
         Ok(Self { name, id, version, routing_version, deleted_ms, router: Router::new(&config), config })
     }
 

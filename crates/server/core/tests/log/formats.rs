@@ -2,15 +2,15 @@
 
 use wadi_api::batch::crc32c;
 use wadi_api::produce::StartProducer;
-use wadi_core::format::{BODY, Chunk, IndexItem, Stored};
+use wadi_core::format::{BODY, Chunk, IndexItem, Stored, keys};
 use wadi_core::journal::Mark;
-use wadi_core::produce::Once;
+use wadi_core::produce::IdempotencyToken;
 use wadi_sim::{Bucket, run};
 
 use super::*;
 
-fn once() -> Once {
-    Once::new("scope", b"key", &[b"body"])
+fn once() -> IdempotencyToken {
+    IdempotencyToken::new("scope", b"key", &[b"body"])
 }
 
 /// Writes one of everything that the log stores.
@@ -118,5 +118,56 @@ fn a_checkpoint_that_disagrees_with_the_entries_is_reported() {
         state.keyed = true;
         journal.write_checkpoint(&state).await.unwrap();
         assert!(journal.replay(0..1).await.err().unwrap().detail.contains("disagrees with the entries"));
+    });
+}
+
+#[test]
+fn a_setting_from_a_newer_release_is_neither_disobeyed_nor_erased() {
+    // Each edit keeps the length of the stored JSON.
+    for (known, newer, named) in [
+        (r#""fanout":false"#, r#""read_only":11"#, "read_only"),
+        (r#""standard""#, r#""glaciers""#, "glaciers"),
+        (r#""header":"h""#, r#""cookie":"h""#, "cookie"),
+    ] {
+        run(async {
+            let (world, _) = setup(r#"{"partition_key": {"header": "h", "default": "d"}}"#).await;
+            let (key, log) = (keys::topic("t"), instance(&world));
+            let item = world.item(&key).unwrap();
+            let mut sealed = item.bytes(BODY).unwrap().to_vec();
+            let at = sealed.windows(known.len()).position(|part| part == known.as_bytes()).unwrap();
+            sealed[at..at + known.len()].copy_from_slice(newer.as_bytes());
+            sealed.truncate(sealed.len() - 4);
+            sealed.extend(crc32c(&sealed).to_be_bytes());
+            world.set_item(&key, item.with(BODY, bytes::Bytes::from(sealed)));
+            let before = world.items();
+            for error in [
+                log.produce(&one("a")).await.unwrap_err(),
+                log.alter_topic("t", &settings(r#"{"retention_ms": 1}"#), Default::default()).await.unwrap_err(),
+                log.delete_topic("t").await.unwrap_err(),
+            ] {
+                assert!(error.detail.contains("newer release") && error.detail.contains(named), "{error}");
+            }
+            assert_eq!(world.items(), before);
+        });
+    }
+}
+
+/// The hash is of the bytes that were stored, which another release may have encoded otherwise.
+#[test]
+fn a_checkpoint_is_not_checked_by_sealing_its_state_again() {
+    run(async {
+        let (world, log) = setup("{}").await;
+        log.produce(&one("a")).await.unwrap();
+        let journal = log.journal(log.topic("t").await.unwrap().journal_of(0));
+        let (key, state) = (keys::checkpoint(journal.id(), 1), journal.inspect(Clone::clone));
+        journal.write_checkpoint(&state).await.unwrap();
+        let mut sealed = world.item(&key).unwrap().bytes(BODY).unwrap().to_vec();
+        sealed.truncate(sealed.len() - 4);
+        sealed[2..18].fill(7);
+        sealed.extend(crc32c(&sealed).to_be_bytes());
+        world.set_item(&key, wadi_core::store::Item::default().with(BODY, bytes::Bytes::from(sealed)));
+        assert_eq!(journal.replay(0..1).await.unwrap().unwrap().state, state);
+        assert_eq!(journal.replay(1..1).await.unwrap().unwrap().state, state);
+        journal.write_checkpoint(&state).await.unwrap();
     });
 }

@@ -1,13 +1,13 @@
 use futures::future::join_all;
 use wadi_api::Code;
-use wadi_core::produce::{Atomic, AtomicError, Once};
+use wadi_core::produce::{Atomic, AtomicError, IdempotencyToken};
 use wadi_core::store::{Action, Condition, Key};
 use wadi_sim::{Latency, Request, Verdict, run};
 
 use super::*;
 
-fn key(content: &str) -> Once {
-    Once::new("scope", b"key", &[content.as_bytes()])
+fn key(content: &str) -> IdempotencyToken {
+    IdempotencyToken::new("scope", b"key", &[content.as_bytes()])
 }
 
 async fn two_topics() -> (World, Log, Append) {

@@ -2,7 +2,7 @@ use futures::future::{join, join_all};
 use wadi_api::Code;
 use wadi_api::routing::murmur2;
 use wadi_api::topic::{AlterOptions, Altered};
-use wadi_core::produce::{Atomic, AtomicError, Once};
+use wadi_core::produce::{Atomic, AtomicError, IdempotencyToken};
 use wadi_sim::{Latency, run};
 
 use super::*;
@@ -143,7 +143,12 @@ fn records_staged_before_a_stricter_setting_cannot_be_committed_after_it() {
             let (_, log) = setup("{}").await;
             let staged = [log.stage(&one("keyless")).await.unwrap()];
             alter(&log, "t", stricter, FORCE).await.unwrap();
-            let atomic = Atomic { once: Once::new("", b"key", &[]), staged: &staged, append: None, guards: Vec::new() };
+            let atomic = Atomic {
+                once: IdempotencyToken::new("", b"key", &[]),
+                staged: &staged,
+                append: None,
+                guards: Vec::new(),
+            };
             assert!(
                 matches!(log.commit_atomic(atomic).await, Err(AtomicError::Failed(error)) if error.code == Code::StaleRouting)
             );

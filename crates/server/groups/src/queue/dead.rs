@@ -7,7 +7,7 @@ use wadi_api::queue::headers;
 use wadi_api::routing::Turn;
 use wadi_api::{Error, Header, NewRecord, Record, Result};
 use wadi_core::concurrently;
-use wadi_core::produce::Once;
+use wadi_core::produce::IdempotencyToken;
 use wadi_core::topics::Topic;
 
 use super::QueuePartitionRef;
@@ -49,11 +49,11 @@ impl Queues {
             return Ok(());
         }
         let key = format!("{:x} {} {partition} {}", queue.config.id, topic.id, range.first);
-        let once = Once::new("dead letters", key.as_bytes(), &[]);
+        let token = IdempotencyToken::new("dead letters", key.as_bytes(), &[]);
         self.ensure_dead_letter_topic(queue).await?;
         let destination = self.log.reload_topic(&queue.config.dead_letter_topic).await?;
         let letters = records.iter().map(|record| letter(source, range, record, &destination));
-        self.log.produce_once(&Append::records(&destination.name, letters), once).await.map(drop)
+        self.log.produce_once(&Append::records(&destination.name, letters), token).await.map(drop)
     }
 }
 

@@ -13,7 +13,7 @@ use wadi_api::topic::check_name;
 use wadi_api::transaction::{Transaction, Upload};
 use wadi_api::{Code, Error, Result, limits};
 use wadi_core::Log;
-use wadi_core::produce::{Atomic, AtomicError, Once, Staged};
+use wadi_core::produce::{Atomic, AtomicError, IdempotencyToken, Staged};
 
 use self::upload::Secret;
 use crate::Groups;
@@ -68,8 +68,8 @@ impl Transactions {
         topics.extend(transaction.append.iter().flat_map(Append::topics));
         topics.into_iter().try_for_each(may_produce).map_err(Error::not_written)?;
 
-        let once = Once::new(&format!("transaction of {}", id.principal), id.id.as_bytes(), &[body]);
-        let commit = Box::pin(self.commit_once(once, transaction, &staged, expires_ms));
+        let token = IdempotencyToken::new(&format!("transaction of {}", id.principal), id.id.as_bytes(), &[body]);
+        let commit = Box::pin(self.commit_once(token, transaction, &staged, expires_ms));
         self.log.in_time(commit).await.map_err(|mut error| {
             if error.code == Code::IdempotencyKeyReused {
                 error.detail = format!("transaction {:?} has already been committed, with another body", id.id);
@@ -105,7 +105,7 @@ impl Transactions {
 
     async fn commit_once(
         &self,
-        once: Once,
+        token: IdempotencyToken,
         transaction: &Transaction,
         staged: &[Staged],
         expires_ms: i64,
@@ -126,10 +126,10 @@ impl Transactions {
                     if error.code == Code::OffsetMismatch {
                         self.log.env().sleep_ms(VISIBLE_MS).await;
                     }
-                    return self.log.stored_reply(&once).await?.ok_or_else(|| error.not_written());
+                    return self.log.stored_reply(&token).await?.ok_or_else(|| error.not_written());
                 }
             };
-            match self.log.commit_atomic(Atomic { once, staged, append: transaction.append.as_ref(), guards }).await {
+            match self.log.commit_atomic(Atomic { token, staged, append: transaction.append.as_ref(), guards }).await {
                 Ok(reply) => return Ok(reply),
                 Err(AtomicError::Failed(error)) => return Err(error),
                 Err(AtomicError::Guard(..)) => retry.pause().await.map_err(Error::not_written)?,

@@ -25,9 +25,14 @@ pub(super) async fn endpoints(call: Call) -> Result<Response> {
 
 pub(super) async fn status(call: Call) -> Result<Response> {
     let log = call.permit_anyone();
-    let item = log.in_time(async { Ok(log.env().get_item(&keys::maintenance_status()).await?) }).await?;
-    let maintained_ms = item.and_then(|item| item.number(FINISHED_MS));
-    Ok(reply::json(&json!({"version": VERSION, "now_ms": call.now_ms(), "maintained_ms": maintained_ms})))
+    let read = async { Ok((log.deployment().await?, log.env().get_item(&keys::maintenance_status()).await?)) };
+    let (deployment, item) = log.in_time(read).await?;
+    Ok(reply::json(&json!({
+        "version": VERSION,
+        "now_ms": call.now_ms(),
+        "maintained_ms": item.and_then(|item| item.number(FINISHED_MS)),
+        "format_level": deployment.format_level,
+    })))
 }
 
 pub(super) async fn openapi(_: Call) -> Result<Response> {

@@ -30,11 +30,11 @@ async fn records(call: Call) -> Result<Response> {
     let topic = call.optional_param("topic");
     call.permit(Action::Produce, topic)?;
     let body = call.body()?;
-    let once = call.once(&body)?;
+    let token = call.token(&body)?;
     let append = parse_append(&call, &body, topic)?;
     let log = call.permit(Action::Produce, append.topics())?;
-    Ok(reply::json(&match once {
-        Some(once) => log.produce_once(&append, once).await?,
+    Ok(reply::json(&match token {
+        Some(token) => log.produce_once(&append, token).await?,
         None => log.produce(&append).await?,
     }))
 }

@@ -59,5 +59,6 @@ fn status_says_when_maintenance_last_finished() {
         assert_eq!(server.get("/v1/status").await.is(200).get("maintained_ms"), Some(&json!(null)));
         server.world.set_item(&Key::new("maintain", "status"), Item::default().with("finished_ms", 7));
         assert_eq!(server.get("/v1/status").await.is(200)["maintained_ms"], 7);
+        assert_eq!(server.get("/v1/status").await.is(200)["format_level"], 1);
     });
 }

@@ -3,7 +3,7 @@ use wadi_api::fetch::Position;
 use wadi_api::produce::{Append, Payload, RoutedBatch};
 use wadi_api::{Header, NewRecord, limits};
 use wadi_core::format::{IndexItem, Stored};
-use wadi_core::produce::Once;
+use wadi_core::produce::IdempotencyToken;
 use wadi_maintain::Maintainer;
 use wadi_sim::{Bucket, Latency, Verdict, run};
 
@@ -200,7 +200,7 @@ fn an_idempotency_key_gets_its_first_answer_after_its_slot_is_deleted() {
     run(async {
         let stack = Stack::new("{}").await;
         stack.produce([to(0, "a")]).await;
-        let (append, once) = (Append::records("t", [to(0, "b")]), Once::new("scope", b"key", &[]));
+        let (append, once) = (Append::records("t", [to(0, "b")]), IdempotencyToken::new("scope", b"key", &[]));
         let first = stack.log.produce_once(&append, once).await.unwrap();
         stack.come_to_rest().await;
         assert_eq!(stack.items("slot#"), 0);

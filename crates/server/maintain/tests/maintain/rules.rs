@@ -6,7 +6,7 @@ use wadi_api::fetch::Position;
 use wadi_api::produce::{Append, Payload};
 use wadi_core::format::{Command, keys};
 use wadi_core::journal::TicketConditions;
-use wadi_core::produce::{Atomic, Once};
+use wadi_core::produce::{Atomic, IdempotencyToken};
 use wadi_core::store::Action;
 use wadi_core::{Log, Options};
 use wadi_maintain::Maintainer;
@@ -282,8 +282,12 @@ fn the_floor_stays_a_grace_period_behind_so_that_staged_uploads_commit() {
         sleep(GRACE_MS - 1000).await;
         stack.pass().await;
         assert!(stack.head().await.floor_ms > 0);
-        let atomic =
-            Atomic { once: Once::new("scope", b"key", &[]), staged: &staged, append: None, guards: Vec::new() };
+        let atomic = Atomic {
+            token: IdempotencyToken::new("scope", b"key", &[]),
+            staged: &staged,
+            append: None,
+            guards: Vec::new(),
+        };
         stack.log.commit_atomic(atomic).await.unwrap();
     });
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use wadi_api::fetch::Position;
 use wadi_api::produce::{Append, Payload};
 use wadi_api::{Code, Error, NewRecord};
-use wadi_core::produce::Once;
+use wadi_core::produce::IdempotencyToken;
 use wadi_maintain::{Maintainer, Settings};
 
 use super::{GRACE_MS, PARTITIONS, STORM_MS, Sim, TOPICS};
@@ -40,7 +40,7 @@ pub async fn produce(sim: Sim, mut rng: Rng) {
         }
         let (append, sent_ms) = (Append::from(Payload::Records(records.clone())), sim.world.now_ms());
         let reply = match rng.u8(..5) {
-            0 => log.produce_once(&append, Once::new("", &rng.u64(..).to_be_bytes(), &[])).await,
+            0 => log.produce_once(&append, IdempotencyToken::new("", &rng.u64(..).to_be_bytes(), &[])).await,
             _ => log.produce(&append).await,
         };
         match reply {
