@@ -10,7 +10,6 @@ const MARKER: &str = "FORMAT";
 const FORMAT: &str = "wadi-embedded 1";
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum OpenError {
     #[error("the data directory {} is in use by another process: stop it, or choose another directory", .0.display())]
     InUse(PathBuf),

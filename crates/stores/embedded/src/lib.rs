@@ -12,20 +12,6 @@ mod directory;
 mod objects;
 mod table;
 
-use std::path::Path;
-use std::sync::Arc;
-
 pub use directory::OpenError;
 pub use objects::FileStore;
 pub use table::RedbTable;
-
-#[derive(Clone)]
-pub struct Stores {
-    pub objects: Arc<FileStore>,
-    pub table: Arc<RedbTable>,
-}
-
-/// Opens both stores, creating `dir` if need be. [`FileStore::open`] and [`RedbTable::open`] open one alone.
-pub fn open(dir: impl AsRef<Path>) -> Result<Stores, OpenError> {
-    Ok(Stores { objects: Arc::new(FileStore::open(&dir)?), table: Arc::new(RedbTable::open(&dir)?) })
-}

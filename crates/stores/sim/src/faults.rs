@@ -93,10 +93,6 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn none() -> Self {
-        Self::default()
-    }
-
     pub fn aws() -> Self {
         Self { write_units: Some(1000.0), read_units: Some(3000.0) }
     }

@@ -81,14 +81,10 @@ impl Instance {
         self.status.lock().killed = true;
     }
 
-    pub fn is_killed(&self) -> bool {
-        self.status.lock().killed
-    }
-
     /// Returns when the instance is neither frozen nor dead.
     pub async fn running(&self) {
         loop {
-            if self.is_killed() {
+            if self.status.lock().killed {
                 return std::future::pending().await;
             }
             let left_ms = self.status.lock().thaw_ms - self.world.now_ms();

@@ -18,12 +18,8 @@ pub struct LogNormal {
 }
 
 impl LogNormal {
-    pub const fn new(p50_ms: f64, p99_ms: f64) -> Self {
-        Self { p50_ms, p99_ms, ms_per_unit: 0.0 }
-    }
-
-    pub const fn per_unit(self, ms_per_unit: f64) -> Self {
-        Self { ms_per_unit, ..self }
+    const fn new(p50_ms: f64, p99_ms: f64, ms_per_unit: f64) -> Self {
+        Self { p50_ms, p99_ms, ms_per_unit }
     }
 
     pub fn median_ms(&self, units: f64) -> f64 {
@@ -62,14 +58,14 @@ impl Latency {
     /// A model fitted to published measurements from inside a Region.
     pub fn aws() -> Self {
         Self {
-            standard_put: LogNormal::new(60.0, 120.0).per_unit(20.0),
-            standard_get: LogNormal::new(27.0, 114.0),
-            express_put: LogNormal::new(8.5, 17.0).per_unit(10.0),
-            express_get: LogNormal::new(2.5, 9.0),
+            standard_put: LogNormal::new(60.0, 120.0, 20.0),
+            standard_get: LogNormal::new(27.0, 114.0, 0.0),
+            express_put: LogNormal::new(8.5, 17.0, 10.0),
+            express_get: LogNormal::new(2.5, 9.0, 0.0),
             // An assumption: the measurements cover writes only.
-            table_read: LogNormal::new(5.0, 12.0),
-            table_write: LogNormal::new(7.6, 16.0),
-            transaction: LogNormal::new(23.25, 86.0).per_unit(0.35),
+            table_read: LogNormal::new(5.0, 12.0, 0.0),
+            table_write: LogNormal::new(7.6, 16.0, 0.0),
+            transaction: LogNormal::new(23.25, 86.0, 0.35),
             network_bytes_per_second: Some(625e6 / 8.0),
         }
     }

@@ -178,20 +178,8 @@ async fn transact(world: &World, actions: &[Action], total_ms: u64) -> Outcome {
     let outcome = match prepared {
         Ok(effects) => {
             let mut changes: Vec<_> = actions.iter().map(Action::key).zip(effects).collect();
-            let torn = {
-                let state = &mut *world.state();
-                let torn = changes.len() > 1 && state.chance(state.faults.torn_transaction);
-                if torn {
-                    state.usage.faults.torn_transactions += 1;
-                    state.rng.shuffle(&mut changes);
-                }
-                torn
-            };
-            if torn {
-                let (cut, gap_ms) = {
-                    let rng = &mut world.state().rng;
-                    (rng.usize(1..changes.len()), rng.u64(1..40))
-                };
+            let tear = world.state().tear(&mut changes);
+            if let Some((cut, gap_ms)) = tear {
                 world.state().commit(changes.split_off(cut), world.now_ms());
                 pause(gap_ms).await;
             }

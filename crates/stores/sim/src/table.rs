@@ -91,6 +91,15 @@ impl State {
         Ok(effects)
     }
 
+    /// If a transaction is to be torn, shuffles its changes and gives where to cut them and how long to wait there.
+    pub fn tear<T>(&mut self, changes: &mut [T]) -> Option<(usize, u64)> {
+        (changes.len() > 1 && self.chance(self.faults.torn_transaction)).then(|| {
+            self.usage.faults.torn_transactions += 1;
+            self.rng.shuffle(changes);
+            (self.rng.usize(1..changes.len()), self.rng.u64(1..40))
+        })
+    }
+
     pub fn unlock(&mut self, actions: &[Action]) {
         for action in actions {
             self.table.locked.remove(action.key());

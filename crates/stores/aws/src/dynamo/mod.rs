@@ -25,13 +25,9 @@ use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::config::retry::RetryConfig;
 use aws_sdk_dynamodb::config::{Builder, StalledStreamProtectionConfig};
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_dynamodb::operation::delete_item::DeleteItemError;
-use aws_sdk_dynamodb::operation::put_item::PutItemError;
-use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
-use aws_sdk_dynamodb::operation::update_item::UpdateItemError;
 use aws_sdk_dynamodb::types::ReturnValue;
 use aws_sdk_dynamodb::types::ReturnValuesOnConditionCheckFailure::AllOld;
-use aws_sdk_dynamodb::types::error::ConditionalCheckFailedException;
+use aws_sdk_dynamodb::types::error::{ConditionalCheckFailedException, TransactionCanceledException};
 use wadi_core::store::{Action, Condition, Consistency, Item, Key, Page, Query, Table, TableError, Update, rules};
 
 use self::attributes::{from_item, from_key, to_item, to_page};
@@ -48,8 +44,14 @@ pub struct DynamoTable {
     table: String,
 }
 
-fn condition_failed(failure: &ConditionalCheckFailedException) -> TableError {
-    to_item(failure.item.clone()).map_or_else(|error| error, TableError::ConditionFailed)
+/// The table's answer to a write of this many actions, if that is what caused the error.
+fn rejection(error: &impl Error, actions: usize) -> Option<TableError> {
+    let cause = error.source()?;
+    if let Some(cancelled) = cause.downcast_ref::<TransactionCanceledException>() {
+        return Some(transaction::cancelled(cancelled.cancellation_reasons(), actions));
+    }
+    let failed: &ConditionalCheckFailedException = cause.downcast_ref()?;
+    Some(to_item(failed.item.clone()).map_or_else(|error| error, TableError::ConditionFailed))
 }
 
 impl DynamoTable {
@@ -70,17 +72,17 @@ impl DynamoTable {
         }
     }
 
-    /// `verdict` picks out the errors that are the table's answer to the write.
     async fn write<T, E: ProvideErrorMetadata + Error + 'static>(
         &self,
         operation: &str,
+        actions: usize,
         attempt: impl Future<Output = Result<T, SdkError<E>>>,
-        verdict: impl FnOnce(&E) -> Option<TableError>,
     ) -> Result<T, TableError> {
         let outcome = tokio::time::timeout(WRITE_TIMEOUT, attempt).await;
         let outcome = outcome.map_err(|_| self.error(operation, Failure::timed_out(WRITE_TIMEOUT)))?;
         outcome.map_err(|error| {
-            error.as_service_error().and_then(verdict).unwrap_or_else(|| self.error(operation, error.into()))
+            let rejected = error.as_service_error().and_then(|error| rejection(error, actions));
+            rejected.unwrap_or_else(|| self.error(operation, error.into()))
         })
     }
 }
@@ -101,11 +103,7 @@ impl Table for DynamoTable {
         let request = self.client.put_item().set_item(Some(from_item(key, &item)));
         rules::check_actions(&[Action::Put(key.clone(), item, condition)])?;
         let attempt = conditional!(request, &self.table, expression, placeholders).send();
-        let reply = self.write("PutItem", attempt, |error| match error {
-            PutItemError::ConditionalCheckFailedException(failure) => Some(condition_failed(failure)),
-            _ => None,
-        });
-        reply.await.map(drop)
+        self.write("PutItem", 1, attempt).await.map(drop)
     }
 
     async fn update(&self, key: &Key, update: Update, condition: Condition) -> Result<Item, TableError> {
@@ -115,10 +113,7 @@ impl Table for DynamoTable {
         let request = request.update_expression(placeholders.update(&update));
         rules::check_actions(&[Action::Update(key.clone(), update, condition)])?;
         let attempt = conditional!(request, &self.table, expression, placeholders).send();
-        let reply = self.write("UpdateItem", attempt, |error| match error {
-            UpdateItemError::ConditionalCheckFailedException(failure) => Some(condition_failed(failure)),
-            _ => None,
-        });
+        let reply = self.write("UpdateItem", 1, attempt);
         // The write has landed, so an item that cannot be read is no refusal.
         let item = to_item(reply.await?.attributes).map_err(|error| TableError::Unknown(error.to_string()))?;
         Ok(item.unwrap_or_default())
@@ -130,11 +125,7 @@ impl Table for DynamoTable {
         let expression = placeholders.condition(&condition);
         let request = self.client.delete_item().set_key(Some(from_key(key)));
         let attempt = conditional!(request, &self.table, expression, placeholders).send();
-        let reply = self.write("DeleteItem", attempt, |error| match error {
-            DeleteItemError::ConditionalCheckFailedException(failure) => Some(condition_failed(failure)),
-            _ => None,
-        });
-        reply.await.map(drop)
+        self.write("DeleteItem", 1, attempt).await.map(drop)
     }
 
     async fn query(&self, query: &Query) -> Result<Page, TableError> {
@@ -170,13 +161,7 @@ impl Table for DynamoTable {
         let items = actions.iter().map(|action| transaction::encode(&self.table, action)).collect::<Result<_, _>>();
         let items = items.map_err(|error| TableError::Refused(error.to_string()))?;
         let attempt = self.client.transact_write_items().set_transact_items(Some(items)).send();
-        let reply = self.write("TransactWriteItems", attempt, |error| match error {
-            TransactWriteItemsError::TransactionCanceledException(cancelled) => {
-                Some(transaction::cancelled(cancelled.cancellation_reasons(), actions.len()))
-            }
-            _ => None,
-        });
-        reply.await.map(drop)
+        self.write("TransactWriteItems", actions.len(), attempt).await.map(drop)
     }
 
     async fn scan(&self, after: Option<Key>) -> Result<Page, TableError> {

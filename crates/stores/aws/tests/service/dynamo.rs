@@ -90,6 +90,17 @@ async fn a_read_is_sent_once() {
 }
 
 #[tokio::test]
+async fn every_kind_of_write_gives_the_item_that_failed_its_condition() {
+    let item = json!({"pk": {"S": "p"}, "sk": {"S": "s"}, "n": {"N": "7"}});
+    let body = json!({"__type": "ConditionalCheckFailedException", "Item": item}).to_string();
+    let (_service, table) = scripted([(); 3].map(|()| reply(400, "", &body))).await;
+    let failed = TableError::ConditionFailed(Some(Item::default().with("n", 7)));
+    assert_eq!(table.put(&key(), Item::default(), Absent).await.unwrap_err(), failed);
+    assert_eq!(table.update(&key(), Update::default().increase("n", 1), Absent).await.unwrap_err(), failed);
+    assert_eq!(table.delete(&key(), Absent).await.unwrap_err(), failed);
+}
+
+#[tokio::test]
 async fn a_cancelled_transaction_gives_each_reason() {
     let cancelled = |reasons: Value| {
         reply(400, "", &json!({"__type": "TransactionCanceledException", "CancellationReasons": reasons}).to_string())

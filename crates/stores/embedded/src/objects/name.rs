@@ -22,14 +22,6 @@ pub fn from_key(key: &str) -> Option<String> {
 
 /// `None` for a file that the store did not write, such as `.DS_Store`.
 pub fn to_key(name: &str) -> Option<String> {
-    let mut key = Vec::with_capacity(name.len());
-    let mut bytes = name.bytes();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'+' => key.push(b'/'),
-            b'%' => key.extend(hex::decode([bytes.next()?, bytes.next()?]).ok()?),
-            _ => key.push(byte),
-        }
-    }
-    String::from_utf8(key).ok().filter(|key| from_key(key).as_deref() == Some(name))
+    let key = percent_encoding::percent_decode_str(&name.replace('+', "/")).decode_utf8().ok()?.into_owned();
+    (from_key(&key)? == name).then_some(key)
 }

@@ -3,7 +3,7 @@
 //! An item is its attributes in postcard, then a little-endian CRC-32 of its key and those bytes.
 
 use bytes::Bytes;
-use crc_fast::{CrcAlgorithm, Digest};
+use crc_fast::CrcAlgorithm;
 use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 use wadi_core::store::{Item, Key, TableError, Value};
@@ -32,11 +32,8 @@ pub fn parts(key: &Key) -> (&str, &str) {
 }
 
 fn checksum(key: &Key, attributes: &[u8]) -> [u8; 4] {
-    let mut digest = Digest::new(CrcAlgorithm::Crc32IsoHdlc);
-    for part in [key.pk.as_bytes(), key.sk.as_bytes(), attributes] {
-        digest.update(part);
-    }
-    (digest.finalize() as u32).to_le_bytes()
+    let covered = [key.pk.as_bytes(), key.sk.as_bytes(), attributes].concat();
+    (crc_fast::checksum(CrcAlgorithm::Crc32IsoHdlc, &covered) as u32).to_le_bytes()
 }
 
 pub fn encode(key: &Key, item: &Item) -> Vec<u8> {

@@ -10,10 +10,14 @@ use futures::future::join_all;
 use tempfile::tempdir;
 use wadi_core::store::Condition::{Absent, Always};
 use wadi_core::store::{Action, Consistency, EXPIRES, Item, Key, ObjectError, ObjectStore, Table, Update};
-use wadi_embedded::{FileStore, OpenError, RedbTable, open};
+use wadi_embedded::{FileStore, OpenError, RedbTable};
 
 /// A child process briefly shares its parent's locks, so no test reopens a directory while one is being started.
 static STARTING: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
+
+fn open(dir: impl AsRef<Path>) -> Result<(FileStore, RedbTable), OpenError> {
+    Ok((FileStore::open(&dir)?, RedbTable::open(&dir)?))
+}
 
 async fn get(table: &RedbTable, sk: &str) -> Option<Item> {
     table.get(&Key::new("p", sk), Consistency::Strong).await.unwrap()
@@ -49,10 +53,10 @@ fn copy_fixture(dir: &Path) {
 async fn a_directory_of_format_1_opens() {
     let dir = tempdir().unwrap();
     copy_fixture(dir.path());
-    let stores = open(&dir).unwrap();
-    assert_eq!(stores.objects.list("wal/", None).await.unwrap().objects[0].key, "wal/Ab.1");
-    assert_eq!(stores.objects.get("wal/Ab.1", None).await, Ok("hello".into()));
-    assert_eq!(get(&stores.table, "s").await, Some(fixture_item()));
+    let (objects, table) = open(&dir).unwrap();
+    assert_eq!(objects.list("wal/", None).await.unwrap().objects[0].key, "wal/Ab.1");
+    assert_eq!(objects.get("wal/Ab.1", None).await, Ok("hello".into()));
+    assert_eq!(get(&table, "s").await, Some(fixture_item()));
 }
 
 #[test]
@@ -153,13 +157,13 @@ const CHILD_DIR: &str = "WADI_TEST_CHILD_DIR";
 
 /// Writes from several tasks at once, and prints each number once it is acknowledged.
 async fn write_until_killed(dir: &str) {
-    let stores = open(dir).unwrap();
+    let (objects, table) = open(dir).unwrap();
     let write = async |writer: i64| {
         for number in (writer..100_000).step_by(4) {
-            stores.objects.put(&format!("wal/{number}"), vec![number as u8; 10_000].into()).await.unwrap();
+            objects.put(&format!("wal/{number}"), vec![number as u8; 10_000].into()).await.unwrap();
             let count = Action::Update(Key::new("head", "s"), Update::default().increase("n", 1), Always);
             let entry = Action::Put(Key::new("p", number.to_string()), Item::default(), Absent);
-            stores.table.transact(vec![count, entry]).await.unwrap();
+            table.transact(vec![count, entry]).await.unwrap();
             println!("\nacknowledged {number}");
         }
     };
@@ -189,12 +193,12 @@ async fn a_killed_process_frees_the_directory_and_loses_nothing() {
     acknowledged.extend(numbers);
     assert!(rival.unwrap().contains("is in use by another process"));
 
-    let stores = open(&dir).unwrap();
+    let (objects, table) = open(&dir).unwrap();
     assert!(acknowledged.len() >= 40);
     for number in acknowledged {
-        assert!(get(&stores.table, &number.to_string()).await.is_some(), "{number}");
-        assert!(stores.objects.get(&format!("wal/{number}"), None).await.unwrap() == vec![number as u8; 10_000]);
+        assert!(get(&table, &number.to_string()).await.is_some(), "{number}");
+        assert!(objects.get(&format!("wal/{number}"), None).await.unwrap() == vec![number as u8; 10_000]);
     }
-    let items = stores.table.scan(None).await.unwrap().items;
+    let items = table.scan(None).await.unwrap().items;
     assert_eq!(items[0].1.number("n"), Some(items.len() as i64 - 1), "a transaction was torn");
 }
