@@ -10,7 +10,7 @@ use wadi_api::record::ConsumedRecord;
 use crate::terminal;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Shape {
+enum Output {
     /// The value alone
     Value,
     /// The whole record, as fetch gives it, with its topic and partition
@@ -21,7 +21,7 @@ enum Shape {
 pub struct OutputOptions {
     /// What to print for each record
     #[arg(long, short, value_enum, default_value = "value")]
-    output: Shape,
+    output: Output,
     /// How `--output json` shows values: json, text or base64
     #[arg(long, default_value = "json", value_parser = crate::parse::named::<Format>)]
     format: Format,
@@ -33,33 +33,33 @@ impl OutputOptions {
         let (mut out, on_terminal) = (Vec::new(), std::io::stdout().is_terminal());
         for consumed in records {
             let start = out.len();
-            self.write(&mut out, consumed);
+            match self.output {
+                Output::Value => out.extend_from_slice(consumed.record.value.as_deref().unwrap_or(b"null")),
+                Output::Json => write_json(&mut out, consumed, self.format),
+            }
             // In JSON a line end can only be white space, so a space can stand for it.
             if memchr::memchr2(b'\n', b'\r', &out[start..]).is_some()
-                && (self.output == Shape::Json || json::is_embeddable(&out[start..]))
+                && (self.output == Output::Json || json::is_embeddable(&out[start..]))
             {
                 out[start..].iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
             }
             if on_terminal {
                 let line = out.split_off(start);
                 out.extend(match self.output {
-                    Shape::Value => terminal::safe(line).into_bytes(),
-                    Shape::Json => terminal::safe_json(&String::from_utf8_lossy(&line)).into_bytes(),
+                    Output::Value => terminal::safe(line).into_bytes(),
+                    Output::Json => terminal::safe_json(&String::from_utf8_lossy(&line)).into_bytes(),
                 });
             }
             out.push(b'\n');
         }
         terminal::write_out(&out)
     }
+}
 
-    fn write(&self, out: &mut Vec<u8>, consumed: &ConsumedRecord) {
-        if self.output == Shape::Value {
-            return out.extend_from_slice(consumed.record.value.as_deref().unwrap_or(b"null"));
-        }
-        out.extend_from_slice(b"{\"topic\":");
-        json::write_text(out, &consumed.topic);
-        out.extend_from_slice(format!(",\"partition\":{},", consumed.partition).as_bytes());
-        json::write_record_fields(out, &(&consumed.record).into(), self.format);
-        out.push(b'}');
-    }
+pub fn write_json(out: &mut Vec<u8>, consumed: &ConsumedRecord, format: Format) {
+    out.extend_from_slice(b"{\"topic\":");
+    json::write_text(out, &consumed.topic);
+    out.extend_from_slice(format!(",\"partition\":{},", consumed.partition).as_bytes());
+    json::write_record_fields(out, &(&consumed.record).into(), format);
+    out.push(b'}');
 }

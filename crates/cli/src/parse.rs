@@ -1,6 +1,6 @@
 //! Values of flags, as people type them. Each function is a clap `value_parser`.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use bytesize::Unit;
 use chrono::{DateTime, Datelike};
@@ -8,12 +8,13 @@ use serde::de::DeserializeOwned;
 use serde::de::value::StrDeserializer;
 use wadi_api::fetch::Position;
 use wadi_api::limits::{LEASE_MS, TIMESTAMP_MAX};
+use wadi_core::env::{Clock, SystemClock};
 
 /// Smaller numbers are seconds or offsets typed by mistake: as milliseconds they would all mean "from the start".
 const MILLISECONDS_LEAST: i64 = 100_000_000_000;
 
 pub fn now_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+    SystemClock.now_ms()
 }
 
 /// `250ms`, `90s`, `1h30m`, `7d`.

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::usage::{FETCH_GB, MAINTAIN_GB, PRODUCE_GB};
 use crate::{GB, MONTH_HOURS, MONTH_SECONDS, Prices, Usage, Workload};
 
 /// The line of metrics that an invocation logs.
@@ -48,9 +49,10 @@ impl Usage {
         let invocations = self.produce.count + self.fetch.count + self.maintain.count;
         let lines = [
             Line::millions("Lambda requests", invocations, lambda.million_requests),
-            Line::new("Lambda time, produce", self.produce_gb_seconds(), "GB-s", lambda.gb_second),
-            Line::new("Lambda time, fetch", self.fetch_gb_seconds(), "GB-s", lambda.gb_second),
-            Line::new("Lambda time, maintain", self.maintain_gb_seconds(), "GB-s", lambda.gb_second),
+            Line::new("Lambda time, produce", self.produce.gb_seconds(PRODUCE_GB), "GB-s", lambda.gb_second),
+            // A consumer always has a fetch open, so computing takes the place of waiting.
+            Line::new("Lambda time, fetch", self.fetch.seconds * FETCH_GB, "GB-s", lambda.gb_second),
+            Line::new("Lambda time, maintain", self.maintain.gb_seconds(MAINTAIN_GB), "GB-s", lambda.gb_second),
             Line::millions("S3 PUTs", self.standard.puts, s3.million_puts),
             Line::millions("S3 listings", self.standard.lists, s3.million_puts),
             Line::millions("S3 GETs", self.standard.gets, s3.million_gets),

@@ -20,7 +20,8 @@ pub use alternatives::alternatives;
 pub use bill::{Bill, Line, monthly};
 pub use prices::{PRICES, Prices, PricesError};
 pub use usage::{Invocations, Objects, Usage};
-pub use workload::{Tier, Workload};
+pub use wadi_api::topic::Tier;
+pub use workload::Workload;
 
 const MIB: f64 = (1 << 20) as f64;
 const GB: f64 = (1 << 30) as f64;

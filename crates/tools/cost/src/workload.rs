@@ -1,14 +1,6 @@
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::{DAY_SECONDS, GB, MIB, MONTH_SECONDS};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Tier {
-    Standard,
-    Express,
-    Inline,
-}
+use crate::{DAY_SECONDS, GB, MIB, MONTH_SECONDS, Tier};
 
 /// A steady load on one topic. Bytes are counted as sent, after compression.
 #[derive(Clone, Debug, Serialize)]

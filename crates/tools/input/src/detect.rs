@@ -1,6 +1,5 @@
 //! Which format an input is in, from its name and its first lines.
 
-use std::io::Read;
 use std::path::Path;
 
 use serde::de::IgnoredAny;
@@ -19,7 +18,7 @@ pub(crate) fn extension(file_name: Option<&Path>) -> String {
     name.rsplit_once('.').map_or("", |(_, extension)| extension).into()
 }
 
-pub(crate) fn format(text: &mut Text<impl Read>, extension: &str, options: &Options) -> Result<Format> {
+pub(crate) fn format(text: &mut Text, extension: &str, options: &Options) -> Result<Format> {
     let named_ndjson = matches!(extension, "ndjson" | "jsonl" | "ldjson");
     let named_json = named_ndjson || extension == "json";
     match extension {
@@ -73,7 +72,7 @@ fn looks_structured(text: &str) -> bool {
 }
 
 /// `{"` or `{}`, which tells JSON from text such as `{level} started`.
-fn opens_an_object(text: &mut Text<impl Read>, from: usize) -> Result<bool> {
+fn opens_an_object(text: &mut Text, from: usize) -> Result<bool> {
     let brace = text.next_visible(from)?;
     if !text.buffered()[brace..].starts_with('{') {
         return Ok(false);
@@ -83,7 +82,7 @@ fn opens_an_object(text: &mut Text<impl Read>, from: usize) -> Result<bool> {
 }
 
 /// Whether the line starts exactly as `wadi export` and `wadi consume --output json` start theirs.
-fn opens_a_record(text: &mut Text<impl Read>, start: usize) -> Result<bool> {
+fn opens_a_record(text: &mut Text, start: usize) -> Result<bool> {
     // Byte by byte, so that no other input is waited for and a slow pipe gives the same answer.
     for (at, byte) in (start..).zip(b"{\"topic\":\"") {
         if text.next_visible(at)? != at || text.buffered().as_bytes().get(at) != Some(byte) {
@@ -97,12 +96,7 @@ fn opens_a_record(text: &mut Text<impl Read>, start: usize) -> Result<bool> {
 }
 
 /// The first line is a whole array: either the input is that array, or every line is a value.
-fn array_or_lines_of_arrays(
-    text: &mut Text<impl Read>,
-    start: usize,
-    end: usize,
-    named_ndjson: bool,
-) -> Result<Format> {
+fn array_or_lines_of_arrays(text: &mut Text, start: usize, end: usize, named_ndjson: bool) -> Result<Format> {
     if named_ndjson && !opens_an_object(text, start + 1)? {
         return Ok(Format::Ndjson);
     }
@@ -111,7 +105,7 @@ fn array_or_lines_of_arrays(
 }
 
 /// Only a line that could be a header waits for the next, so the answer never depends on how fast a pipe is.
-fn is_table(text: &mut Text<impl Read>, start: usize, end: usize) -> Result<bool> {
+fn is_table(text: &mut Text, start: usize, end: usize) -> Result<bool> {
     let line = &text.buffered()[start..end];
     if csv::declared_delimiter(line).is_some() {
         return Ok(true);

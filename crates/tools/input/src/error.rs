@@ -5,7 +5,6 @@ pub(crate) type Result<T, E = InputError> = std::result::Result<T, E>;
 /// Why the input cannot be read any further. Every record before `line` has been given.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]
-#[non_exhaustive]
 pub struct InputError {
     pub line: u64,
     pub cause: String,

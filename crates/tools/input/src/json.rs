@@ -1,7 +1,5 @@
 //! Cuts a stream of JSON into values, without ever re-encoding one.
 
-use std::io::Read;
-
 use bytes::Bytes;
 use serde::de::IgnoredAny;
 use wadi_api::limits;
@@ -23,7 +21,7 @@ impl Values {
         Self { unwrap_arrays, bytes_max, open_array: None, after_element: false }
     }
 
-    pub fn next(&mut self, text: &mut Text<impl Read>) -> Result<Option<(u64, Bytes)>> {
+    pub fn next(&mut self, text: &mut Text) -> Result<Option<(u64, Bytes)>> {
         if !self.reach_value(text)? {
             return Ok(None);
         }
@@ -45,7 +43,7 @@ impl Values {
     }
 
     /// Passes the space and punctuation before a value. False at the end of the input.
-    fn reach_value(&mut self, text: &mut Text<impl Read>) -> Result<bool> {
+    fn reach_value(&mut self, text: &mut Text) -> Result<bool> {
         loop {
             // Joined files leave byte order marks between values, and RFC 7464 puts a record separator there.
             text.skip_while(|c| matches!(c, ' ' | '\t' | '\r' | '\n' | '\u{feff}' | '\u{1e}'))?;
@@ -67,7 +65,7 @@ impl Values {
     }
 
     /// Buffers the whole of the next value, and gives its length.
-    fn measure_value(&self, text: &mut Text<impl Read>) -> Result<usize> {
+    fn measure_value(&self, text: &mut Text) -> Result<usize> {
         let mut ended = false;
         loop {
             let json = text.buffered();
@@ -91,7 +89,7 @@ impl Values {
 }
 
 /// Checks what follows a value on its line, so that no part of a bad line is sent.
-fn finish_line(text: &mut Text<impl Read>, value: &[u8]) -> Result<()> {
+fn finish_line(text: &mut Text, value: &[u8]) -> Result<()> {
     text.skip_while(|c| c == ' ' || c == '\t')?;
     let is_container = value.ends_with(b"}") || value.ends_with(b"]");
     match text.buffered().chars().next() {
@@ -106,7 +104,7 @@ fn finish_line(text: &mut Text<impl Read>, value: &[u8]) -> Result<()> {
     }
 }
 
-fn unexpected(text: &Text<impl Read>, expected: &str) -> InputError {
+fn unexpected(text: &Text, expected: &str) -> InputError {
     let (line, column) = text.locate(0);
     let found = quote(text.buffered().split(['\r', '\n']).next().unwrap_or_default());
     InputError::new(line, format!("malformed JSON: expected {expected} at column {column}, not {found}"))
@@ -118,7 +116,7 @@ fn error_offset(json: &str, error: &serde_json::Error) -> usize {
     (line_start + error.column()).saturating_sub(1)
 }
 
-fn malformed(text: &Text<impl Read>, error: &serde_json::Error) -> InputError {
+fn malformed(text: &Text, error: &serde_json::Error) -> InputError {
     if error.is_eof() {
         return InputError::new(text.line(), "malformed JSON: the input ends before the value does");
     }

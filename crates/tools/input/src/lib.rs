@@ -33,8 +33,8 @@ pub struct Row {
 }
 
 /// An iterator over the records of one input. It ends after its first error.
-pub struct Reader<R: Read> {
-    text: Text<R>,
+pub struct Reader<'a> {
+    text: Text<'a>,
     format: Format,
     parser: Parser,
     key: Option<Field>,
@@ -49,17 +49,19 @@ enum Parser {
     Lines,
 }
 
-impl<R: Read> Reader<R> {
+impl<'a> Reader<'a> {
     /// Blocks until the input shows its format, which its first line nearly always does.
     ///
     /// `file_name` is only a hint to the format; the file is not opened.
-    pub fn new(read: R, file_name: Option<&Path>, options: Options) -> Result<Self> {
+    pub fn new(read: impl Read + 'a, file_name: Option<&Path>, mut options: Options) -> Result<Self> {
         let mut text = Text::open(read, options.encoding)?;
         let extension = detect::extension(file_name);
         let format = match options.format {
             Some(format) => format,
             None => detect::format(&mut text, &extension, &options)?,
         };
+        // No names stand for numbered columns.
+        options.columns = options.columns.or(options.no_header.then(Vec::new));
         let parser = match format {
             Format::Ndjson => Parser::Json(json::Values::new(false, limits::RECORD_BYTES)),
             Format::Json => Parser::Json(json::Values::new(true, limits::RECORD_BYTES)),
@@ -121,7 +123,7 @@ impl<R: Read> Reader<R> {
     }
 }
 
-impl<R: Read> Iterator for Reader<R> {
+impl Iterator for Reader<'_> {
     type Item = Result<Row>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -134,7 +136,7 @@ impl<R: Read> Iterator for Reader<R> {
     }
 }
 
-fn next_line(text: &mut Text<impl Read>) -> Result<Option<(u64, Bytes)>> {
+fn next_line(text: &mut Text) -> Result<Option<(u64, Bytes)>> {
     loop {
         text.skip_while(|c| c == '\n' || c == '\r')?;
         if text.buffered().is_empty() {

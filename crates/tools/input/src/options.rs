@@ -1,33 +1,52 @@
-//! What a caller can say about an input. Each type parses from the text of a command-line flag.
+//! The flags of `wadi produce` that describe its input. Whatever they leave open is detected.
 
 use std::fmt;
 use std::str::FromStr;
 
-/// Whatever is left `None` is detected.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[non_exhaustive]
 pub struct Options {
-    pub format: Option<Format>,
-    /// The field that gives each record its key: a name, or a JSON pointer if it starts with `/`.
+    /// The field that gives each record its key: a name, or a JSON pointer such as /user/id
+    #[arg(long, value_name = "FIELD")]
     pub key_field: Option<String>,
-    /// The same, for the bytes that are hashed in place of the key.
+    /// The field that chooses the partition, in place of the key
+    #[arg(long, value_name = "FIELD")]
     pub partition_key_field: Option<String>,
-    pub delimiter: Option<Delimiter>,
-    pub quote: Option<Mark>,
-    /// Inside a quoted cell, it makes the next character plain text.
-    pub escape: Option<Mark>,
-    /// A line of CSV that starts with it is skipped.
-    pub comment: Option<Mark>,
-    /// How many lines stand above the table.
-    pub skip_lines: Option<u64>,
-    /// The names for a table that has no header. If there are none, the columns are numbered.
-    pub columns: Option<Vec<String>>,
-    /// Whether the cells that a row leaves off its end are empty, or an error.
-    pub allow_short_rows: bool,
-    /// A byte order mark overrides it.
+
+    /// ndjson, json, csv, lines, or records (what `consume --output json` prints). Detected by default
+    #[arg(long, help_heading = "Input")]
+    pub format: Option<Format>,
+    /// Such as utf-8, utf-16, windows-1252 or shift_jis. Detected by default
+    #[arg(long, help_heading = "Input")]
     pub encoding: Option<Encoding>,
-    /// Whether whole records stay in the partition that they name, or are routed afresh.
+    /// With `--format records`, send each record to the partition that it names
+    #[arg(long, help_heading = "Input")]
     pub keep_partition: bool,
+
+    /// What separates cells: one character, `tab`, or `spaces` for aligned columns. Detected by default
+    #[arg(long, help_heading = "CSV")]
+    pub delimiter: Option<Delimiter>,
+    /// What encloses a cell, if not a double quote
+    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
+    pub quote: Option<Mark>,
+    /// What stands before a quote inside a quoted cell, such as a backslash
+    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
+    pub escape: Option<Mark>,
+    /// Skip the lines that start with this
+    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
+    pub comment: Option<Mark>,
+    /// How many lines stand above the table. Detected by default
+    #[arg(long, value_name = "N", help_heading = "CSV")]
+    pub skip_lines: Option<u64>,
+    /// The first row is a record, and the columns are called column_1, column_2 and so on
+    #[arg(long, help_heading = "CSV")]
+    pub no_header: bool,
+    /// The first row is a record, and the columns have these names
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = "CSV")]
+    pub columns: Option<Vec<String>>,
+    /// Read the cells that a row leaves off its end as empty
+    #[arg(long, help_heading = "CSV")]
+    pub allow_short_rows: bool,
 }
 
 impl Options {
@@ -38,13 +57,13 @@ impl Options {
             .or(self.escape.map(|_| "--escape"))
             .or(self.comment.map(|_| "--comment"))
             .or(self.skip_lines.map(|_| "--skip-lines"))
-            .or(self.columns.as_ref().map(|names| if names.is_empty() { "--no-header" } else { "--columns" }))
+            .or(self.columns.as_ref().map(|_| "--columns"))
+            .or(self.no_header.then_some("--no-header"))
             .or(self.allow_short_rows.then_some("--allow-short-rows"))
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Format {
     /// JSON values, one after another. An array is one value.
     Ndjson,
@@ -75,13 +94,7 @@ impl FromStr for Format {
 
 impl fmt::Display for Format {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(match self {
-            Self::Ndjson => "ndjson",
-            Self::Json => "json",
-            Self::Csv => "csv",
-            Self::Lines => "lines",
-            Self::Records => "records",
-        })
+        out.write_str(&format!("{self:?}").to_lowercase())
     }
 }
 

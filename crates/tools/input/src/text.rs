@@ -11,8 +11,8 @@ use wadi_api::limits;
 use crate::error::{InputError, Result};
 use crate::source::Source;
 
-pub(crate) struct Text<R: Read> {
-    source: Source<R>,
+pub(crate) struct Text<'a> {
+    source: Source<'a>,
     /// Read, but not yet decoded.
     raw: Vec<u8>,
     /// `None` while everything has been ASCII.
@@ -49,8 +49,8 @@ impl Position {
     }
 }
 
-impl<R: Read> Text<R> {
-    pub fn open(read: R, asked: Option<crate::Encoding>) -> Result<Self> {
+impl<'a> Text<'a> {
+    pub fn open(read: impl Read + 'a, asked: Option<crate::Encoding>) -> Result<Self> {
         let source = Source::open(read).map_err(|error| InputError::new(1, format!("cannot read: {error}")))?;
         let mut text = Self {
             source,

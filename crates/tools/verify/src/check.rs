@@ -3,12 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde::Serialize;
+use crate::{History, Outcome, Partition, Send};
 
-use crate::{Fate, History, Partition, Send};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     /// Two values were seen at one offset.
     InconsistentOffsets,
@@ -41,7 +38,7 @@ pub enum Kind {
     UnexpectedError,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Anomaly {
     pub kind: Kind,
     pub detail: String,
@@ -84,7 +81,7 @@ pub fn check(history: &History) -> Vec<Anomaly> {
 }
 
 fn acknowledged(send: &Send) -> &[u64] {
-    if let Fate::Acknowledged(offsets) = &send.fate { offsets } else { &[] }
+    if let Outcome::Acknowledged(offsets) = &send.fate { offsets } else { &[] }
 }
 
 impl Checker<'_> {
@@ -125,7 +122,7 @@ impl Checker<'_> {
                 .filter(|send| send.partition == poll.partition && send.invoked < poll.completed)
             {
                 None => Kind::Phantom,
-                Some(send) if send.fate == Fate::Failed => Kind::AbortedRead,
+                Some(send) if send.fate == Outcome::Failed => Kind::AbortedRead,
                 Some(send) if send.required_offset.is_some_and(|required| required != *offset) => Kind::BrokenCondition,
                 Some(_) => continue,
             };

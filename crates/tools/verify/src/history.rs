@@ -10,7 +10,7 @@ pub struct Partition {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub enum Fate {
+pub enum Outcome {
     /// With the offset from each attempt that was acknowledged.
     Acknowledged(Vec<u64>),
     /// Every attempt said that nothing was written.
@@ -34,7 +34,7 @@ pub struct Send {
     pub required_offset: Option<u64>,
     pub invoked: u64,
     pub completed: u64,
-    pub fate: Fate,
+    pub fate: Outcome,
 }
 
 /// One partition's share of a fetch.
@@ -66,7 +66,7 @@ impl History {
     /// How many records were acknowledged, failed, and unknown.
     pub fn fates(&self) -> (usize, usize, usize) {
         let count = |fate| self.sends.iter().filter(|send| send.fate == fate).count();
-        let (failed, unknown) = (count(Fate::Failed), count(Fate::Unknown));
+        let (failed, unknown) = (count(Outcome::Failed), count(Outcome::Unknown));
         (self.sends.len() - failed - unknown, failed, unknown)
     }
 }

@@ -9,5 +9,5 @@ mod workload;
 mod writers;
 
 pub use check::{Anomaly, Kind, check};
-pub use history::{Fate, History, Partition, Poll, Send};
+pub use history::{History, Outcome, Partition, Poll, Send};
 pub use workload::{Plan, Target, TopicPlan, Workload};

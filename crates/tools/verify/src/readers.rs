@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use wadi_api::Result;
 use wadi_api::fetch::{FetchRequest, Fetched, PartitionRequest, Position};
-use wadi_api::{Error, Result};
 
 use crate::{Partition, Poll, Workload};
 
@@ -74,7 +74,8 @@ impl Workload<'_> {
         let mut request = FetchRequest { wait_ms, ..FetchRequest::new(partitions.collect()) };
         request.max_bytes = request.max_bytes.min(max_bytes);
         let invoked = self.tick();
-        let replies = self.target.fetch(&request).await.inspect_err(|error| self.complain_if_final(error))?;
+        let replies =
+            self.target.fetch(&request).await.inspect_err(|error| self.complain_if_final("fetching", error))?;
         let completed = self.tick();
         let mut outcome = Ok(());
         for ((partition, position), reply) in assignment.positions.iter_mut().zip(replies) {
@@ -94,17 +95,11 @@ impl Workload<'_> {
                     self.history.lock().polls.push(poll);
                 }
                 Err(error) => {
-                    self.complain_if_final(&error);
+                    self.complain_if_final("fetching", &error);
                     outcome = Err(error);
                 }
             }
         }
         outcome
-    }
-
-    fn complain_if_final(&self, error: &Error) {
-        if !error.retriable {
-            self.complain("fetching", error);
-        }
     }
 }

@@ -111,6 +111,12 @@ impl<'a> Workload<'a> {
         &self.plan.topics[partition.topic].name
     }
 
+    pub(crate) fn complain_if_final(&self, doing: &str, error: &Error) {
+        if !error.retriable {
+            self.complain(doing, error);
+        }
+    }
+
     pub(crate) fn complain(&self, doing: &str, error: &Error) {
         self.history.lock().errors.push(format!("{doing}: {} ({error})", error.code.name()));
     }

@@ -8,7 +8,7 @@ use wadi_api::batch::{BatchBuilder, Compression};
 use wadi_api::produce::{Append, ExpectedOffset, Payload, ProduceReply, ProducerId, RoutedBatch, StartProducer};
 use wadi_api::{Code, NewRecord, Result, Written};
 
-use crate::{Fate, Partition, Send, Workload};
+use crate::{Outcome, Partition, Send, Workload};
 
 const ATTEMPTS: usize = 12;
 const IN_FLIGHT: u64 = 4;
@@ -112,9 +112,7 @@ impl Workload<'_> {
     async fn start(&self, start: &StartProducer) -> Option<ProducerId> {
         let started = self.target.start_producer(start).await;
         if let Err(error) = &started {
-            if !error.retriable {
-                self.complain("starting a producer", error);
-            }
+            self.complain_if_final("starting a producer", error);
             self.rest().await;
         }
         started.ok()
@@ -156,9 +154,9 @@ impl Workload<'_> {
         let mut replies = Vec::new();
         loop {
             let reply = self.target.produce(append, key).await;
-            let is_settled = !reply.as_ref().is_err_and(|error| error.retriable);
+            let is_final = !reply.as_ref().is_err_and(|error| error.retriable);
             replies.push(reply);
-            if is_settled || replies.len() == ATTEMPTS {
+            if is_final || replies.len() == ATTEMPTS {
                 return replies;
             }
             tokio::time::sleep(Duration::from_millis(self.below(200 * replies.len() as u64))).await;
@@ -214,9 +212,9 @@ impl Workload<'_> {
                 self.history.lock().errors.push(format!("a reply does not name {partition} exactly once"));
             }
             let fate = match offsets.is_empty() {
-                false => Fate::Acknowledged(offsets),
-                true if errors().all(|error| error.written == Some(Written::No)) => Fate::Failed,
-                true => Fate::Unknown,
+                false => Outcome::Acknowledged(offsets),
+                true if errors().all(|error| error.written == Some(Written::No)) => Outcome::Failed,
+                true => Outcome::Unknown,
             };
             let journal = (!request.is_atomic)
                 .then(|| (partition.topic, partition.index % self.plan.topics[partition.topic].journals));

@@ -9,9 +9,10 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
-use wadi_client::{Client, Consumer, ConsumerOptions, Delivery, NewRecord, Position, ProducerOptions};
+use wadi_client::{Client, Compression, Consumer, ConsumerOptions, Delivery, NewRecord, Position, ProducerOptions};
 
-use super::report::{Report, Tally};
+use super::Args;
+use super::report::{Report, Timings};
 
 /// A value starts with the run's id and the record's number, so no other clock or writer can confuse the times.
 pub const STAMP_BYTES: usize = 16;
@@ -19,77 +20,58 @@ pub const STAMP_BYTES: usize = 16;
 const OVERTIME: Duration = Duration::from_secs(1);
 
 pub struct Load {
+    pub args: Args,
     pub client: Client,
     pub id: u64,
     pub topic: String,
-    pub rate: u32,
-    pub record_bytes: usize,
     /// The numbers of the records that count. Those before them are the warm-up.
     pub measured: Range<u64>,
-    pub producers: u32,
-    pub consumers: u32,
-    pub options: ProducerOptions,
-    /// How long a consumer waits for records that it lacks, once all are written.
+    /// How long a producer retries, and how long a consumer waits for records that it lacks once all are written.
     pub patience: Duration,
-}
-
-struct Run {
-    load: Load,
-    start: Instant,
+    pub start: Instant,
 }
 
 impl Load {
-    pub async fn run(self) -> Result<Report> {
+    pub async fn run(mut self) -> Result<Report> {
         let mut consumers = Vec::new();
-        for _ in 0..self.consumers {
+        for _ in 0..self.args.consumers {
             let mut consumer = self.client.consumer(ConsumerOptions::default());
             for end in self.client.offsets(&self.topic).await?.partitions {
                 consumer.assign(&self.topic, end.partition, Position::Offset(end.end_offset));
             }
             consumers.push(consumer);
         }
-        let run = Arc::new(Run { load: self, start: Instant::now() });
+        self.start = Instant::now();
+        let load = Arc::new(self);
         let (announce, written) = watch::channel(None);
-        let readers: JoinSet<_> = consumers.into_iter().map(|one| run.clone().consume(one, written.clone())).collect();
-        let writers: JoinSet<_> = (0..run.load.producers).map(|index| run.clone().produce(index)).collect();
+        let readers: JoinSet<_> = consumers.into_iter().map(|one| load.clone().consume(one, written.clone())).collect();
+        let writers: JoinSet<_> = (0..load.args.producers).map(|index| load.clone().produce(index)).collect();
         let produced = sum(writers).await?;
         announce.send_replace(Some(produced.records()));
         let consumed = sum(readers).await?;
-
-        let Load { measured, rate, record_bytes, consumers, .. } = &run.load;
-        Ok(Report::new(measured.end - measured.start, *rate, *record_bytes, *consumers, produced, consumed))
+        let (due, Args { rate, record_size, consumers, .. }) = (load.measured.end - load.measured.start, &load.args);
+        Ok(Report::new(due, *rate, *record_size, *consumers, produced, consumed))
     }
-}
 
-async fn sum(mut tasks: JoinSet<Result<Tally>>) -> Result<Tally> {
-    let mut total = Tally::default();
-    while let Some(tally) = tasks.join_next().await {
-        total.add(tally??)?;
-    }
-    Ok(total)
-}
-
-impl Run {
     fn due(&self, number: u64) -> Instant {
-        self.start + Duration::from_secs_f64(number as f64 / f64::from(self.load.rate))
+        self.start + Duration::from_secs_f64(number as f64 / f64::from(self.args.rate))
     }
 
-    fn count(&self, tally: &mut Tally, number: u64, now: Instant) {
-        if self.load.measured.contains(&number) {
-            tally.count(now - self.due(number), now - self.due(self.load.measured.start));
+    fn count(&self, timings: &mut Timings, number: u64, now: Instant) {
+        if self.measured.contains(&number) {
+            timings.count(now - self.due(number), now - self.due(self.measured.start));
         }
     }
 
-    async fn produce(self: Arc<Self>, index: u32) -> Result<Tally> {
-        let load = &self.load;
-        let producer = load.client.producer(load.options.clone());
+    async fn produce(self: Arc<Self>, index: u32) -> Result<Timings> {
+        let options = ProducerOptions::default().linger(self.args.linger).delivery_timeout(self.patience);
+        let producer = self.client.producer(options.compression(Compression::None));
         let (sent, deliveries) = mpsc::unbounded_channel();
-        let mut settling = JoinSet::new();
-        settling.spawn(self.clone().settle(deliveries));
-        let mut value: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(load.record_bytes).collect();
-        value[..8].copy_from_slice(&load.id.to_be_bytes());
-        let cutoff = self.due(load.measured.end) + OVERTIME;
-        for number in (u64::from(index)..load.measured.end).step_by(load.producers as usize) {
+        let acks = JoinSet::from_iter([self.clone().time_acks(deliveries)]);
+        let mut value: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(self.args.record_size).collect();
+        value[..8].copy_from_slice(&self.id.to_be_bytes());
+        let cutoff = self.due(self.measured.end) + OVERTIME;
+        for number in (u64::from(index)..self.measured.end).step_by(self.args.producers as usize) {
             let now = Instant::now();
             if now > cutoff {
                 break;
@@ -98,35 +80,35 @@ impl Run {
             }
             tokio::task::consume_budget().await;
             value[8..STAMP_BYTES].copy_from_slice(&number.to_be_bytes());
-            let delivery = producer.send(&load.topic, NewRecord::new(Bytes::copy_from_slice(&value))).await?;
+            let delivery = producer.send(&self.topic, NewRecord::new(Bytes::copy_from_slice(&value))).await?;
             sent.send((number, delivery))?;
         }
         // No flush: the last records linger as the others did.
         drop(sent);
-        sum(settling).await
+        sum(acks).await
     }
 
-    /// A record's time runs until it and its producer's earlier records are all settled.
-    async fn settle(self: Arc<Self>, mut deliveries: mpsc::UnboundedReceiver<(u64, Delivery)>) -> Result<Tally> {
-        let mut tally = Tally::default();
+    /// A record's time runs until it and its producer's earlier records are all answered.
+    async fn time_acks(self: Arc<Self>, mut deliveries: mpsc::UnboundedReceiver<(u64, Delivery)>) -> Result<Timings> {
+        let mut timings = Timings::default();
         while let Some((number, delivery)) = deliveries.recv().await {
             match delivery.await {
-                Ok(_) => self.count(&mut tally, number, Instant::now()),
-                Err(error) if self.load.measured.contains(&number) => tally.fail(error),
+                Ok(_) => self.count(&mut timings, number, Instant::now()),
+                Err(error) if self.measured.contains(&number) => timings.fail(error),
                 Err(_) => {}
             }
         }
-        Ok(tally)
+        Ok(timings)
     }
 
     async fn consume(
         self: Arc<Self>,
         mut consumer: Consumer,
         mut written: watch::Receiver<Option<u64>>,
-    ) -> Result<Tally> {
-        let (mut tally, mut expected) = (Tally::default(), None);
+    ) -> Result<Timings> {
+        let (mut timings, mut expected) = (Timings::default(), None);
         let mut progress = Instant::now();
-        while expected.is_none_or(|expected| tally.records() < expected) {
+        while expected.is_none_or(|expected| timings.records() < expected) {
             tokio::select! {
                 biased;
                 Ok(()) = written.changed(), if expected.is_none() => {
@@ -135,17 +117,25 @@ impl Run {
                 records = consumer.poll() => {
                     let now = Instant::now();
                     for number in records?.iter().filter_map(|one| self.number_in(one.record.value.as_deref()?)) {
-                        self.count(&mut tally, number, now);
+                        self.count(&mut timings, number, now);
                         progress = now;
                     }
                 }
-                () = sleep(self.load.patience.max(OVERTIME).saturating_sub(progress.elapsed())), if expected.is_some() => break,
+                () = sleep(self.patience.max(OVERTIME).saturating_sub(progress.elapsed())), if expected.is_some() => break,
             }
         }
-        Ok(tally)
+        Ok(timings)
     }
 
     fn number_in(&self, value: &[u8]) -> Option<u64> {
-        value.strip_prefix(&self.load.id.to_be_bytes())?.first_chunk().copied().map(u64::from_be_bytes)
+        value.strip_prefix(&self.id.to_be_bytes())?.first_chunk().copied().map(u64::from_be_bytes)
     }
+}
+
+async fn sum(mut tasks: JoinSet<Result<Timings>>) -> Result<Timings> {
+    let mut total = Timings::default();
+    while let Some(timings) = tasks.join_next().await {
+        total.add(timings??)?;
+    }
+    Ok(total)
 }

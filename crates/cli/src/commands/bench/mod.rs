@@ -9,9 +9,9 @@ mod report;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use tokio::time::Instant;
 use wadi_api::topic::{Tier, TopicSettings};
 use wadi_api::{Error, limits};
-use wadi_client::{Compression, ProducerOptions};
 
 use crate::connection::Connection;
 use crate::{exit, parse, terminal};
@@ -20,7 +20,7 @@ use load::{Load, STAMP_BYTES};
 /// If the run is killed, its records still go.
 const RETENTION_MS: i64 = 60 * 60 * 1000;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// Records a second, from all producers together
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
@@ -90,19 +90,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         terminal::counted(args.rate.into(), "record"),
         terminal::safe(&topic)
     );
-    let options = ProducerOptions::default().linger(args.linger).delivery_timeout(connection.retry_for);
-    let load = Load {
-        client: client.clone(),
-        id,
-        topic: topic.clone(),
-        rate: args.rate,
-        record_bytes: args.record_size,
-        measured,
-        producers: args.producers,
-        consumers: args.consumers,
-        options: options.compression(Compression::None),
-        patience: connection.retry_for,
-    };
+    let (patience, start) = (connection.retry_for, Instant::now());
+    let load = Load { args: args.clone(), client: client.clone(), id, topic: topic.clone(), measured, patience, start };
     let report = tokio::select! { report = load.run() => report, stopped = interrupt => Err(stopped.into()) };
     if args.topic.is_none()
         && let Err(error) = client.retrying_for(Duration::from_secs(5)).delete_topic(&topic).await

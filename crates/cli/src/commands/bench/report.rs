@@ -11,7 +11,7 @@ use crate::terminal;
 
 const LONGEST_MICROS: u64 = 24 * 60 * 60 * 1_000_000;
 
-pub struct Tally {
+pub struct Timings {
     micros: Histogram<u64>,
     /// From the end of the warm-up to the last record.
     elapsed: Duration,
@@ -19,14 +19,14 @@ pub struct Tally {
     first_error: Option<Error>,
 }
 
-impl Default for Tally {
+impl Default for Timings {
     fn default() -> Self {
         let micros = Histogram::new_with_max(LONGEST_MICROS, 3).expect("the bounds are valid");
         Self { micros, elapsed: Duration::ZERO, failed: 0, first_error: None }
     }
 }
 
-impl Tally {
+impl Timings {
     pub fn count(&mut self, latency: Duration, elapsed: Duration) {
         self.micros.saturating_record(latency.as_micros() as u64);
         self.elapsed = elapsed;
@@ -91,7 +91,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(due: u64, rate: u32, record_bytes: usize, consumers: u32, produced: Tally, consumed: Tally) -> Self {
+    pub fn new(due: u64, rate: u32, record_bytes: usize, consumers: u32, produced: Timings, consumed: Timings) -> Self {
         let planned = Duration::from_secs_f64(due as f64 / f64::from(rate));
         Self {
             due,
@@ -139,15 +139,15 @@ mod tests {
     use super::*;
 
     /// A record each 10 ms, of which the nth takes n ms.
-    fn tally(records: u64) -> Tally {
-        let mut tally = Tally::default();
-        (1..=records).for_each(|n| tally.count(Duration::from_millis(n), Duration::from_millis(11 * n)));
-        tally
+    fn timings(records: u64) -> Timings {
+        let mut timings = Timings::default();
+        (1..=records).for_each(|n| timings.count(Duration::from_millis(n), Duration::from_millis(11 * n)));
+        timings
     }
 
     #[test]
     fn throughput_counts_the_time_until_the_last_record() {
-        let report = Report::new(100, 100, 1000, 1, tally(100), tally(100));
+        let report = Report::new(100, 100, 1000, 1, timings(100), timings(100));
         let stage = report.produce.as_ref().unwrap();
         assert_eq!([stage.p50_ms, stage.p99_ms, stage.records_per_second].map(f64::round), [50.0, 99.0, 91.0]);
         assert!(report.verdict().is_ok());
@@ -155,11 +155,11 @@ mod tests {
 
     #[test]
     fn records_that_were_unsent_failed_or_lost_are_told_apart() {
-        let mut produced = tally(90);
+        let mut produced = timings(90);
         produced.fail(Error::unavailable("no reply"));
-        let report = Report::new(100, 100, 1000, 2, produced, tally(175));
+        let report = Report::new(100, 100, 1000, 2, produced, timings(175));
         assert_eq!([report.unsent, report.failed, report.undelivered], [9, 1, 5]);
         assert_eq!(report.verdict().unwrap_err().to_string(), "1 of 100 records failed");
-        assert!(Report::new(100, 100, 1000, 1, tally(100), tally(99)).verdict().is_err());
+        assert!(Report::new(100, 100, 1000, 1, timings(100), timings(99)).verdict().is_err());
     }
 }

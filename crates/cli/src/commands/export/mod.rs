@@ -1,6 +1,6 @@
 //! Writes a topic up to the end offsets seen at the start. A file appears only once it is whole.
 
-mod ndjson;
+mod encoder;
 mod parquet;
 
 use std::fs::File;
@@ -8,13 +8,14 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 use wadi_api::Error;
-use wadi_api::record::ConsumedRecord;
 use wadi_client::{Consumer, ConsumerOptions, Position};
 
 use crate::connection::Connection;
 use crate::{exit, parse, terminal};
+use encoder::Encoder;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -42,31 +43,7 @@ pub struct Args {
     quiet: bool,
 }
 
-trait Encoder: Send {
-    fn write(&mut self, records: Vec<ConsumedRecord>) -> Result<()>;
-    fn finish(self: Box<Self>) -> Result<()>;
-}
-
-enum Sink {
-    Stdout,
-    File(File),
-}
-
-impl std::io::Write for Sink {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        match self {
-            Self::Stdout => std::io::stdout().write(bytes),
-            Self::File(file) => file.write(bytes),
-        }
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        match self {
-            Self::Stdout => std::io::stdout().flush(),
-            Self::File(file) => file.flush(),
-        }
-    }
-}
+type Sink = Box<dyn std::io::Write + Send>;
 
 pub async fn run(mut args: Args, connection: &Connection) -> Result<()> {
     args.file.take_if(|path| path.as_os_str() == "-");
@@ -92,13 +69,15 @@ pub async fn run(mut args: Args, connection: &Connection) -> Result<()> {
     let failed = || format!("cannot write {place}");
     let interrupt = exit::interrupt();
     let (sink, draft) = open(args.file.as_deref()).with_context(failed)?;
-    let mut encoder: Box<dyn Encoder> = match format {
-        Format::Ndjson => Box::new(ndjson::Ndjson::new(sink, extension.as_deref() == Some("gz"))),
-        Format::Parquet => Box::new(parquet::Parquet::new(sink).with_context(failed)?),
+    let mut encoder = match (format, extension.as_deref()) {
+        (Format::Parquet, _) => Encoder::Parquet(parquet::Parquet::new(sink).with_context(failed)?.into()),
+        (_, Some("gz")) => Encoder::Gzip(GzEncoder::new(sink, flate2::Compression::fast()).into()),
+        _ if args.file.is_none() => Encoder::Stdout,
+        _ => Encoder::Ndjson(sink),
     };
     let count = tokio::select! {
         interrupted = interrupt => return Err(interrupted.into()),
-        count = copy(&mut consumer, &mut *encoder, &place, args.quiet || args.file.is_none()) => count?,
+        count = copy(&mut consumer, &mut encoder, &place, args.quiet || args.file.is_none()) => count?,
     };
     encoder.finish().with_context(failed)?;
     if let Some((draft, path)) = draft {
@@ -113,10 +92,10 @@ pub async fn run(mut args: Args, connection: &Connection) -> Result<()> {
 
 /// For a regular file, also gives the draft that is written and the path that it is to take.
 fn open(path: Option<&Path>) -> std::io::Result<(Sink, Option<(NamedTempFile, PathBuf)>)> {
-    let Some(path) = path else { return Ok((Sink::Stdout, None)) };
+    let Some(path) = path else { return Ok((Box::new(std::io::stdout()), None)) };
     // A pipe or a device must be written to, not replaced.
     if path.metadata().is_ok_and(|found| !found.is_file()) {
-        return Ok((Sink::File(File::create(path)?), None));
+        return Ok((Box::new(File::create(path)?), None));
     }
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let draft = tempfile::Builder::new()
@@ -125,10 +104,10 @@ fn open(path: Option<&Path>) -> std::io::Result<(Sink, Option<(NamedTempFile, Pa
     if let Ok(replaced) = path.metadata() {
         draft.as_file().set_permissions(replaced.permissions())?;
     }
-    Ok((Sink::File(draft.as_file().try_clone()?), Some((draft, path))))
+    Ok((Box::new(draft.as_file().try_clone()?), Some((draft, path))))
 }
 
-async fn copy(consumer: &mut Consumer, encoder: &mut dyn Encoder, place: &str, quiet: bool) -> Result<u64> {
+async fn copy(consumer: &mut Consumer, encoder: &mut Encoder, place: &str, quiet: bool) -> Result<u64> {
     let bar = if quiet { indicatif::ProgressBar::hidden() } else { terminal::progress(None) };
     let bar = bar.with_finish(indicatif::ProgressFinish::AndClear);
     let mut count = 0;

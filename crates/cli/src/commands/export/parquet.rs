@@ -12,7 +12,7 @@ use parquet::schema::parser::parse_message_type;
 use wadi_api::Header;
 use wadi_api::record::ConsumedRecord;
 
-use super::{Encoder, Sink};
+use super::Sink;
 
 const SCHEMA: &str = "message record {
     required binary topic (STRING);
@@ -122,10 +122,8 @@ impl Parquet {
         group.close()?;
         Ok(())
     }
-}
 
-impl Encoder for Parquet {
-    fn write(&mut self, records: Vec<ConsumedRecord>) -> Result<()> {
+    pub fn write(&mut self, records: Vec<ConsumedRecord>) -> Result<()> {
         for row in records {
             self.bytes += size_of::<ConsumedRecord>() + row.record.size();
             self.rows.push(row);
@@ -136,7 +134,7 @@ impl Encoder for Parquet {
         Ok(())
     }
 
-    fn finish(mut self: Box<Self>) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
         self.write_group()?;
         self.writer.close()?;
         Ok(())

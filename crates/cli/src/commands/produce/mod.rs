@@ -1,23 +1,23 @@
 //! One thread reads the input into the producer, while the command counts acknowledgements in the input's order.
 
-mod tally;
+mod progress;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use tokio::sync::{Mutex, mpsc};
 use wadi_api::{Error, limits};
 use wadi_client::{Compression, Delivery, Header, Producer, ProducerOptions};
-use wadi_input::{Delimiter, Encoding, Format, Mark, Reader};
+use wadi_input::{Format, Reader};
 
 use crate::connection::Connection;
 use crate::{exit, parse, terminal};
-use tally::Tally;
+use progress::Progress;
 
 /// More than a full buffer of tiny records would need is only memory.
 const UNACKNOWLEDGED_MAX: usize = 600_000;
@@ -27,12 +27,8 @@ pub struct Args {
     topic: String,
     /// NDJSON, a JSON array, CSV or lines, gzipped or not. The default, or `-`, is stdin
     file: Option<PathBuf>,
-    /// The field that gives each record its key: a name, or a JSON pointer such as /user/id
-    #[arg(long, value_name = "FIELD")]
-    key_field: Option<String>,
-    /// The field that chooses the partition, in place of the key
-    #[arg(long, value_name = "FIELD")]
-    partition_key_field: Option<String>,
+    #[command(flatten)]
+    input: wadi_input::Options,
     /// Send every record to this partition
     #[arg(long, short, value_name = "N", conflicts_with_all = ["partition_key_field", "keep_partition"])]
     partition: Option<u32>,
@@ -45,41 +41,6 @@ pub struct Args {
     /// Print nothing unless something goes wrong
     #[arg(long, short)]
     quiet: bool,
-
-    /// ndjson, json, csv, lines, or records (what `consume --output json` prints). Detected by default
-    #[arg(long, help_heading = "Input")]
-    format: Option<Format>,
-    /// Such as utf-8, utf-16, windows-1252 or shift_jis. Detected by default
-    #[arg(long, help_heading = "Input")]
-    encoding: Option<Encoding>,
-    /// With `--format records`, send each record to the partition that it names
-    #[arg(long, help_heading = "Input")]
-    keep_partition: bool,
-
-    /// What separates cells: one character, `tab`, or `spaces` for aligned columns. Detected by default
-    #[arg(long, help_heading = "CSV")]
-    delimiter: Option<Delimiter>,
-    /// What encloses a cell, if not a double quote
-    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
-    quote: Option<Mark>,
-    /// What stands before a quote inside a quoted cell, such as a backslash
-    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
-    escape: Option<Mark>,
-    /// Skip the lines that start with this
-    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
-    comment: Option<Mark>,
-    /// How many lines stand above the table. Detected by default
-    #[arg(long, value_name = "N", help_heading = "CSV")]
-    skip_lines: Option<u64>,
-    /// The first row is a record, and the columns are called column_1, column_2 and so on
-    #[arg(long, help_heading = "CSV")]
-    no_header: bool,
-    /// The first row is a record, and the columns have these names
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = "CSV")]
-    columns: Option<Vec<String>>,
-    /// Read the cells that a row leaves off its end as empty
-    #[arg(long, help_heading = "CSV")]
-    allow_short_rows: bool,
 
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, default_value = "zstd", value_parser = parse::named::<Compression>, help_heading = "Sending")]
@@ -107,26 +68,20 @@ fn request_size(text: &str) -> Result<u64, String> {
     }
 }
 
-enum Event {
-    Sent {
-        line: u64,
-        delivery: Delivery,
-    },
-    /// Nothing further will be sent.
-    Stopped(anyhow::Error),
-}
+/// A record's line and its delivery, or why nothing further will be sent.
+type Sent = Result<(u64, Delivery)>;
 
 /// Held while a record is handed over, so that whoever closes it knows of every record that was taken.
-struct Gate {
-    events: Mutex<Option<mpsc::Sender<Event>>>,
+struct Intake {
+    events: Mutex<Option<mpsc::Sender<Sent>>>,
     producer: Producer,
 }
 
-impl Gate {
+impl Intake {
     async fn close(self: Arc<Self>, cause: Option<anyhow::Error>) {
         let events = self.events.lock().await.take();
         if let Some((events, cause)) = events.zip(cause) {
-            let _ = events.send(Event::Stopped(cause)).await;
+            let _ = events.send(Err(cause)).await;
         }
         // Each record's own result is counted.
         let _ = self.producer.flush().await;
@@ -155,39 +110,43 @@ pub async fn run(mut args: Args, connection: &Connection) -> Result<()> {
         note!("Type one record a line; Ctrl-D ends.");
     }
     let bar = if args.quiet || typed { ProgressBar::hidden() } else { terminal::progress(length) };
-    let mut tally = Tally::new(&args.topic, args.skip, args.quiet);
+    let (args, started, mut progress) = (Arc::new(args), Instant::now(), Progress::default());
 
     let (sender, mut events) = mpsc::channel(UNACKNOWLEDGED_MAX);
-    let gate = Arc::new(Gate { events: Mutex::new(Some(sender)), producer });
-    let (interrupt, interrupted_gate) = (exit::interrupt(), gate.clone());
+    let intake = Arc::new(Intake { events: Mutex::new(Some(sender)), producer });
+    let (interrupt, interrupted_intake) = (exit::interrupt(), intake.clone());
     tokio::spawn(async move {
-        tokio::spawn(interrupted_gate.close(Some(interrupt.await.into())));
+        tokio::spawn(interrupted_intake.close(Some(interrupt.await.into())));
         exit::interrupt().await;
         note!("error: interrupted again; the records on their way may or may not be written");
         std::process::exit(130);
     });
-    let (runtime, reader_gate, reader_bar) = (tokio::runtime::Handle::current(), gate.clone(), bar.clone());
-    let reading = tokio::task::spawn_blocking(move || runtime.block_on(feed(&args, input, &reader_gate, &reader_bar)));
-    let reader_gate = gate.clone();
-    tokio::spawn(async move { reader_gate.close(reading.await.unwrap_or_else(|panic| Err(panic.into())).err()).await });
+    let reading = tokio::task::spawn_blocking({
+        let (args, intake, bar) = (args.clone(), intake.clone(), bar.clone());
+        move || tokio::runtime::Handle::current().block_on(feed(&args, input, &intake, &bar))
+    });
+    let reader_intake = intake.clone();
+    tokio::spawn(
+        async move { reader_intake.close(reading.await.unwrap_or_else(|panic| Err(panic.into())).err()).await },
+    );
 
-    let mut shown = tokio::time::Instant::now();
+    let mut shown = Instant::now();
     while let Some(event) = events.recv().await {
         match event {
-            Event::Sent { line, delivery } => {
-                if tally.count(line, delivery.await) {
-                    tokio::spawn(gate.clone().close(None));
+            Ok((line, delivery)) => {
+                if progress.count(line, delivery.await) {
+                    tokio::spawn(intake.clone().close(None));
                 }
             }
-            Event::Stopped(cause) => tally.stop(cause),
+            Err(cause) => progress.stopped = Some(cause),
         }
         if !bar.is_hidden() && (events.is_empty() || shown.elapsed().as_millis() >= 50) {
-            bar.set_message(terminal::counted(tally.written(), "record"));
-            shown = tokio::time::Instant::now();
+            bar.set_message(terminal::counted(progress.written(), "record"));
+            shown = Instant::now();
         }
     }
     bar.finish_and_clear();
-    tally.finish()
+    progress.finish(&args, started.elapsed())
 }
 
 fn open(args: &Args) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
@@ -202,17 +161,11 @@ fn open(args: &Args) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
 }
 
 /// Blocks on the input, so it has a thread to itself.
-async fn feed(args: &Args, input: impl Read, gate: &Gate, bar: &ProgressBar) -> Result<()> {
-    let mut options = wadi_input::Options::default();
-    (options.format, options.delimiter, options.encoding) = (args.format, args.delimiter, args.encoding);
-    (options.key_field, options.partition_key_field) = (args.key_field.clone(), args.partition_key_field.clone());
-    (options.quote, options.escape, options.comment) = (args.quote, args.escape, args.comment);
-    (options.skip_lines, options.allow_short_rows) = (args.skip_lines, args.allow_short_rows);
-    options.columns = args.columns.clone().or(args.no_header.then(Vec::new));
-    options.keep_partition = args.keep_partition;
+async fn feed(args: &Args, input: impl Read, intake: &Intake, bar: &ProgressBar) -> Result<()> {
+    let options = &args.input;
     let flags =
-        [(options.csv_flag(), Format::Csv), (args.keep_partition.then_some("--keep-partition"), Format::Records)];
-    let mut reader = Reader::new(bar.wrap_read(input), args.file.as_deref(), options)?;
+        [(options.csv_flag(), Format::Csv), (options.keep_partition.then_some("--keep-partition"), Format::Records)];
+    let mut reader = Reader::new(bar.wrap_read(input), args.file.as_deref(), options.clone())?;
     for (flag, format) in flags {
         if let Some(flag) = flag.filter(|_| reader.format() != format) {
             let found = reader.format();
@@ -232,9 +185,9 @@ async fn feed(args: &Args, input: impl Read, gate: &Gate, bar: &ProgressBar) -> 
         }
         record.partition = args.partition.or(record.partition);
         record.headers.extend_from_slice(&args.header);
-        let Some(events) = &*gate.events.lock().await else { return Ok(()) };
-        let delivery = gate.producer.send(&args.topic, record).await.with_context(|| format!("line {line}"))?;
-        let _ = events.send(Event::Sent { line, delivery }).await;
+        let Some(events) = &*intake.events.lock().await else { return Ok(()) };
+        let delivery = intake.producer.send(&args.topic, record).await.with_context(|| format!("line {line}"))?;
+        let _ = events.send(Ok((line, delivery))).await;
     }
     match to_skip {
         0 => Ok(()),

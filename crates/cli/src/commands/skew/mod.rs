@@ -47,7 +47,7 @@ struct Misplaced {
     home: u32,
 }
 
-struct Survey {
+struct Counts {
     router: Router,
     partitions: Vec<PartitionLoad>,
     keys: HeavyKeys,
@@ -55,9 +55,9 @@ struct Survey {
     examples: Vec<Misplaced>,
 }
 
-impl Survey {
+impl Counts {
     fn add(&mut self, ConsumedRecord { partition, record, .. }: &ConsumedRecord) {
-        // A partition added since the settings were read is outside the survey.
+        // A partition added since the settings were read is not counted.
         let Some(load) = self.partitions.get_mut(*partition as usize) else { return };
         let bytes = record.size() as u64;
         (load.records, load.bytes) = (load.records + 1, load.bytes + bytes);
@@ -84,7 +84,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let partitions =
         (0..config.partitions).map(|partition| PartitionLoad { partition, ..Default::default() }).collect();
     let keys = HeavyKeys::new(KEYS_TRACKED);
-    let mut survey = Survey { router: Router::new(&config), partitions, keys, keyless: 0, examples: Vec::new() };
+    let mut counts = Counts { router: Router::new(&config), partitions, keys, keyless: 0, examples: Vec::new() };
 
     let mut consumer = client.consumer(ConsumerOptions::default().stop_at_end(true).out_of_range(OutOfRange::Earliest));
     consumer.subscribe(&args.topic, args.since.map_or(Position::Earliest, Position::Timestamp)).await?;
@@ -92,11 +92,11 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     while !consumer.is_finished() {
         let records = consumer.poll().await?;
         // Producers set timestamps, so one outside the window can come at any offset.
-        records.iter().filter(|read| window.contains(&read.record.timestamp)).for_each(|read| survey.add(read));
+        records.iter().filter(|read| window.contains(&read.record.timestamp)).for_each(|read| counts.add(read));
         bar.set_length(bar.position() + records.len() as u64 + consumer.lag());
         bar.inc(records.len() as u64);
         bar.set_message(terminal::counted(bar.position(), "record"));
     }
     bar.finish_and_clear();
-    if args.json { report::json(&args, &survey) } else { report::text(&args, &survey) }
+    if args.json { report::json(&args, &counts) } else { report::text(&args, &counts) }
 }

@@ -1,17 +1,17 @@
-//! Prints a survey.
+//! Prints the counts.
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use wadi_api::routing::Route;
 
 use super::heavy::Heavy;
-use super::{Args, PartitionLoad, Survey};
+use super::{Args, Counts, PartitionLoad};
 use crate::terminal::{count, counted, print_json, print_table, safe_within, size, time};
 
 const BAR_CELLS: u64 = 20;
 const KEY_WIDTH: usize = 48;
 
-impl Survey {
+impl Counts {
     fn total(&self, measure: impl Fn(&PartitionLoad) -> u64) -> u64 {
         self.partitions.iter().map(measure).sum()
     }
@@ -47,8 +47,8 @@ fn with_key(mut object: Value, key: &[u8]) -> Value {
     object
 }
 
-pub fn json(args: &Args, survey: &Survey) -> Result<()> {
-    let records = survey.total(|load| load.records);
+pub fn json(args: &Args, counts: &Counts) -> Result<()> {
+    let records = counts.total(|load| load.records);
     let key = |heavy: &Heavy| {
         let fields = json!({
             "records": heavy.weight.records,
@@ -56,30 +56,30 @@ pub fn json(args: &Args, survey: &Survey) -> Result<()> {
             "share": ratio(heavy.weight.records, records),
             "uncounted": heavy.weight.uncounted,
             "truncated": heavy.truncated,
-            "partition": if let Some(Route::Partition(home)) = survey.home(heavy) { Some(home) } else { None },
+            "partition": if let Some(Route::Partition(home)) = counts.home(heavy) { Some(home) } else { None },
         });
         with_key(fields, &heavy.key)
     };
-    let examples = survey.examples.iter().map(|example| {
+    let examples = counts.examples.iter().map(|example| {
         let fields = json!({ "partition": example.partition, "offset": example.offset, "belongs_in": example.home });
         with_key(fields, &example.key)
     });
     print_json(&json!({
         "topic": args.topic,
         "records": records,
-        "bytes": survey.total(|load| load.bytes),
-        "skew": survey.skew(),
-        "partitions": survey.partitions,
-        "keys": survey.keys.heaviest(args.top).iter().map(key).collect::<Vec<_>>(),
-        "distinct_keys": survey.keys.distinct(),
-        "keyless": survey.keyless,
-        "misplaced": survey.total(|load| load.misplaced),
+        "bytes": counts.total(|load| load.bytes),
+        "skew": counts.skew(),
+        "partitions": counts.partitions,
+        "keys": counts.keys.heaviest(args.top).iter().map(key).collect::<Vec<_>>(),
+        "distinct_keys": counts.keys.distinct(),
+        "keyless": counts.keyless,
+        "misplaced": counts.total(|load| load.misplaced),
         "misplaced_examples": examples.collect::<Vec<_>>(),
     }))
 }
 
-pub fn text(args: &Args, survey: &Survey) -> Result<()> {
-    let records = survey.total(|load| load.records);
+pub fn text(args: &Args, counts: &Counts) -> Result<()> {
+    let records = counts.total(|load| load.records);
     let bound = |word, ms: Option<i64>| ms.map(|ms| format!(" {word} {}", time(ms))).unwrap_or_default();
     let heading = format!(
         "{}: {}{}{}",
@@ -91,10 +91,10 @@ pub fn text(args: &Args, survey: &Survey) -> Result<()> {
     if records == 0 {
         return outln!("{heading}.");
     }
-    let bytes = size(survey.total(|load| load.bytes));
-    outln!("{heading}, {bytes}. The fullest partition has {:.2} times the mean.\n", survey.skew())?;
+    let bytes = size(counts.total(|load| load.bytes));
+    outln!("{heading}, {bytes}. The fullest partition has {:.2} times the mean.\n", counts.skew())?;
     let share = |part| format!("{:.1}%", 100.0 * ratio(part, records));
-    let (most_records, most_bytes) = (survey.most(|load| load.records), survey.most(|load| load.bytes));
+    let (most_records, most_bytes) = (counts.most(|load| load.records), counts.most(|load| load.bytes));
     let row = |&PartitionLoad { partition, records, bytes, .. }: &PartitionLoad| {
         [
             partition.to_string(),
@@ -105,12 +105,12 @@ pub fn text(args: &Args, survey: &Survey) -> Result<()> {
             bar(bytes, most_bytes),
         ]
     };
-    print_table([">PARTITION", ">RECORDS", ">SHARE", "", ">BYTES", ""], survey.partitions.iter().map(row))?;
+    print_table([">PARTITION", ">RECORDS", ">SHARE", "", ">BYTES", ""], counts.partitions.iter().map(row))?;
 
-    let heaviest = survey.keys.heaviest(args.top);
+    let heaviest = counts.keys.heaviest(args.top);
     if !heaviest.is_empty() {
         let row = |heavy: &Heavy| {
-            let home = match survey.home(heavy) {
+            let home = match counts.home(heavy) {
                 Some(Route::Partition(home)) => home.to_string(),
                 Some(_) => "spread".into(),
                 None => "?".into(),
@@ -122,18 +122,18 @@ pub fn text(args: &Args, survey: &Survey) -> Result<()> {
         outln!("")?;
         print_table([">RECORDS", ">SHARE", ">BYTES", ">PARTITION", "KEY"], heaviest.iter().map(row))?;
     }
-    let keys = survey.keys.distinct().map_or("Too many keys to count each".into(), |keys| counted(keys, "key"));
-    outln!("\n{keys}; {} with no key.", counted(survey.keyless, "record"))?;
-    misplaced(survey)
+    let keys = counts.keys.distinct().map_or("Too many keys to count each".into(), |keys| counted(keys, "key"));
+    outln!("\n{keys}; {} with no key.", counted(counts.keyless, "record"))?;
+    misplaced(counts)
 }
 
-fn misplaced(survey: &Survey) -> Result<()> {
-    let total = survey.total(|load| load.misplaced);
+fn misplaced(counts: &Counts) -> Result<()> {
+    let total = counts.total(|load| load.misplaced);
     if total == 0 {
         return outln!("No record is in the wrong partition.");
     }
     outln!("Misplaced: {}, in another partition than the key now gives. For example:", counted(total, "record"))?;
-    for example in &survey.examples {
+    for example in &counts.examples {
         let (partition, offset, key) = (example.partition, example.offset, show_key(&example.key));
         outln!("  partition {partition}, offset {offset}: {key} belongs in {}", example.home)?;
     }

@@ -2,11 +2,12 @@
 
 mod system;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -31,8 +32,8 @@ pub struct Args {
     #[arg(long)]
     requests: u64,
     /// Appends in flight
-    #[arg(long, default_value_t = 16)]
-    concurrency: u64,
+    #[arg(long, default_value = "16")]
+    concurrency: NonZeroUsize,
     /// Start this many appends a second, however many are in flight, and time each from when it was due
     #[arg(long)]
     rate: Option<f64>,
@@ -77,19 +78,11 @@ async fn append_at_rate(target: &Target, requests: u64, rate: f64) -> Result<Vec
 }
 
 async fn append_flat_out(target: &Target, args: &Args) -> Result<Vec<Duration>> {
-    let next = AtomicU64::new(0);
-    let writer = async |_| {
-        let mut times = Vec::new();
-        loop {
-            let (number, start) = (next.fetch_add(1, Ordering::Relaxed), Instant::now());
-            if number >= args.requests {
-                return anyhow::Ok(times);
-            }
-            target.append(number).await?;
-            times.push(start.elapsed());
-        }
+    let append = async |number| {
+        let start = Instant::now();
+        target.append(number).await.map(|()| start.elapsed())
     };
-    Ok(try_join_all((0..args.concurrency).map(writer)).await?.concat())
+    stream::iter(0..args.requests).map(append).buffer_unordered(args.concurrency.get()).try_collect().await
 }
 
 async fn read(target: &Target, args: &Args) -> Result<Vec<Duration>> {

@@ -1,10 +1,9 @@
 //! What the real code uses, in the cost model's terms.
 
-use wadi_api::topic::Tier;
 use wadi_cost::{Invocations, Objects, Usage, Workload};
 use wadi_sim::ObjectUsage;
 
-use super::{Billed, Load, run};
+use super::{Load, run};
 
 const RETENTION_SECONDS: u32 = 3600;
 /// After retention, long enough for every grace period to pass.
@@ -24,11 +23,7 @@ pub enum Until {
 pub fn counted(workload: &Workload, seconds: u32, until: Until) -> Usage {
     let maintain_seconds = 2 * seconds + RETENTION_SECONDS + CLEAN_UP_SECONDS;
     let load = Load {
-        tier: match workload.tier {
-            wadi_cost::Tier::Standard => Tier::Standard,
-            wadi_cost::Tier::Express => Tier::Express,
-            wadi_cost::Tier::Inline => Tier::Inline,
-        },
+        tier: workload.tier,
         journals: workload.journals,
         partitions: workload.partitions,
         requests_per_second: workload.requests_per_second(),
@@ -51,25 +46,13 @@ pub fn estimated(workload: &Workload, seconds: u32) -> Usage {
 
 /// A stack with one topic, no traffic and no express buckets.
 pub fn idle(journals: u32, seconds: u32) -> Usage {
-    let (requests_per_second, maintain_seconds) = (0.0, seconds);
-    usage_of(&Load {
-        journals,
-        partitions: journals,
-        requests_per_second,
-        readers: 0,
-        maintain_seconds,
-        ..Load::default()
-    })
+    let idle = Load { requests_per_second: 0.0, readers: 0, ..Load::default() };
+    usage_of(&Load { journals, partitions: journals, maintain_seconds: seconds, ..idle })
 }
 
 fn usage_of(load: &Load) -> Usage {
     let outcome = run(load);
     let written = (outcome.acknowledged * load.request_bytes) as f64;
-    let invocations = |billed: Billed, bytes| Invocations {
-        count: billed.invocations as f64,
-        seconds: billed.ms as f64 / 1000.0,
-        bytes,
-    };
     let objects = |used: ObjectUsage| Objects {
         puts: used.puts as f64,
         gets: used.gets as f64,
@@ -78,9 +61,9 @@ fn usage_of(load: &Load) -> Usage {
         bytes_got: used.bytes_got as f64,
     };
     Usage {
-        produce: invocations(outcome.produce, written),
-        fetch: invocations(outcome.fetch, written * f64::from(load.readers)),
-        maintain: invocations(outcome.maintain, written),
+        produce: Invocations { bytes: written, ..outcome.produce },
+        fetch: Invocations { bytes: written * f64::from(load.readers), ..outcome.fetch },
+        maintain: Invocations { bytes: written, ..outcome.maintain },
         standard: objects(outcome.usage.standard),
         express: objects(outcome.usage.express),
         write_units: outcome.usage.table.write_units as f64,

@@ -8,15 +8,10 @@ use wadi_api::{Code, Error, Result};
 use wadi_core::env::{Metric, Metrics};
 use wadi_core::store::{Hedged, Quorum};
 use wadi_core::{Log, Options};
+use wadi_cost::Invocations;
 use wadi_sim::World;
 
 use super::Load;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Billed {
-    pub invocations: u64,
-    pub ms: u64,
-}
 
 pub(super) struct Function {
     world: World,
@@ -26,10 +21,12 @@ pub(super) struct Function {
     commits: Arc<Commits>,
 }
 
+#[derive(Default)]
 struct State {
     idle: Vec<Log>,
     started: usize,
-    billed: Billed,
+    invocations: u64,
+    billed_ms: u64,
     rng: fastrand::Rng,
 }
 
@@ -46,8 +43,7 @@ impl Metrics for Commits {
 
 impl Function {
     pub fn new(world: &World, load: &Load, instances_max: usize) -> Self {
-        let rng = fastrand::Rng::with_seed(load.seed);
-        let state = Mutex::new(State { idle: Vec::new(), started: 0, billed: Billed::default(), rng });
+        let state = Mutex::new(State { rng: fastrand::Rng::with_seed(load.seed), ..State::default() });
         Self {
             world: world.clone(),
             has_express: load.tier == Tier::Express,
@@ -90,8 +86,8 @@ impl Function {
         let started_ms = self.world.now_ms();
         let answer = handle(log.clone()).await;
         let mut state = self.state.lock();
-        state.billed.invocations += 1;
-        state.billed.ms += (self.world.now_ms() - started_ms).max(1) as u64;
+        state.invocations += 1;
+        state.billed_ms += (self.world.now_ms() - started_ms).max(1) as u64;
         state.idle.push(log);
         answer
     }
@@ -100,8 +96,9 @@ impl Function {
         self.state.lock().started
     }
 
-    pub fn billed(&self) -> Billed {
-        self.state.lock().billed
+    pub fn billed(&self) -> Invocations {
+        let state = self.state.lock();
+        Invocations { count: state.invocations as f64, seconds: state.billed_ms as f64 / 1000.0, bytes: 0.0 }
     }
 
     pub fn commits(&self) -> Vec<(i64, f64)> {

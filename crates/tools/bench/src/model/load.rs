@@ -8,8 +8,6 @@ use wadi_api::topic::{Tier, TopicSettings};
 use wadi_api::{NewRecord, limits};
 
 pub(super) const TOPIC: &str = "bench";
-/// Lambda's default for an account.
-const CONCURRENCY: usize = 1_000;
 /// What the largest request leaves for each batch's header and routing.
 const FRAMING_BYTES: usize = 200;
 
@@ -23,8 +21,6 @@ pub struct Load {
     pub requests_per_second: f64,
     /// A request goes to one journal, and is spread over all of its partitions.
     pub request_bytes: usize,
-    /// Whether requests carry sequences, as the client's do by default.
-    pub idempotent: bool,
     /// A fixed number of `produce` instances. Otherwise Lambda starts them as needed.
     pub writers: Option<usize>,
     /// How many times each record is read.
@@ -47,7 +43,6 @@ impl Default for Load {
             partitions: 1,
             requests_per_second: 10.0,
             request_bytes: 1_000,
-            idempotent: true,
             writers: None,
             readers: 1,
             consumers_per_reader: 1,
@@ -69,10 +64,6 @@ impl Load {
         }
     }
 
-    pub(super) fn writers_max(&self) -> usize {
-        self.writers.unwrap_or(CONCURRENCY)
-    }
-
     /// One partition's share of a request.
     pub(super) fn batch(&self) -> Batch {
         let batches = (self.partitions / self.journals) as usize;
@@ -87,7 +78,7 @@ impl Load {
     }
 }
 
-/// A client with one request in flight at a time.
+/// A client with one request in flight at a time. Requests carry sequences, as the real client's do by default.
 pub(super) struct Sender {
     id: ProducerId,
     sequences: BTreeMap<u32, u32>,
@@ -100,11 +91,11 @@ impl Sender {
 
     pub fn request(&self, load: &Load, journal: u32, batch: &Batch) -> Append {
         let routed = |partition| RoutedBatch {
-            sequence: load.idempotent.then(|| self.sequences.get(&partition).copied().unwrap_or(0)),
+            sequence: Some(self.sequences.get(&partition).copied().unwrap_or(0)),
             ..RoutedBatch::new(TOPIC, partition, batch.clone())
         };
         let batches = (journal..load.partitions).step_by(load.journals as usize).map(routed).collect();
-        Payload::Batches { producer: load.idempotent.then_some(self.id), batches }.into()
+        Payload::Batches { producer: Some(self.id), batches }.into()
     }
 
     pub fn acknowledge(&mut self, partition: u32, records: u32) {

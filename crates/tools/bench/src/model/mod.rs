@@ -8,6 +8,5 @@ mod load;
 mod run;
 pub mod suite;
 
-pub use function::Billed;
 pub use load::Load;
 pub use run::{Outcome, run};

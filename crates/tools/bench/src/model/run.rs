@@ -12,13 +12,16 @@ use wadi_api::batch::Batch;
 use wadi_api::fetch::{FetchRequest, PartitionRequest, Position};
 use wadi_api::{Written, limits};
 use wadi_core::{Log, Options};
+use wadi_cost::Invocations;
 use wadi_maintain::{Maintainer, Settings};
 use wadi_sim::{Latency, Limits, Usage, World};
 
-use super::function::{Billed, Function};
+use super::function::Function;
 use super::load::{Load, Sender, TOPIC};
 use crate::Percentiles;
 
+/// Lambda's default for an account.
+const CONCURRENCY: usize = 1_000;
 /// How long after the load a consumer may take to catch up.
 const DRAIN_MS: i64 = 120_000;
 /// The template's default schedule for `maintain`.
@@ -40,14 +43,14 @@ pub struct Outcome {
     #[serde(skip)]
     pub usage: Usage,
     #[serde(skip)]
-    pub produce: Billed,
+    pub produce: Invocations,
     #[serde(skip)]
-    pub fetch: Billed,
+    pub fetch: Invocations,
     #[serde(skip)]
-    pub maintain: Billed,
+    pub maintain: Invocations,
 }
 
-struct Run {
+struct Deployment {
     load: Load,
     batch: Batch,
     world: World,
@@ -55,14 +58,14 @@ struct Run {
     fetch: Function,
     maintain: Function,
     start_ms: i64,
-    seen: Mutex<Seen>,
+    traffic: Mutex<Traffic>,
 }
 
 /// A partition and an offset.
 type RecordAt = (u32, u64);
 
 #[derive(Default)]
-struct Seen {
+struct Traffic {
     /// By journal.
     idle_senders: BTreeMap<u32, Vec<Sender>>,
     /// When each acknowledged request arrived and was answered.
@@ -82,31 +85,31 @@ pub fn run(load: &Load) -> Outcome {
         world.set_latency(Latency::aws());
         world.set_limits(Limits::aws());
         let before = world.usage();
-        let run = Arc::new(Run {
+        let deployment = Arc::new(Deployment {
             load: load.clone(),
             batch: load.batch(),
-            produce: Function::new(&world, load, load.writers_max()),
+            produce: Function::new(&world, load, load.writers.unwrap_or(CONCURRENCY)),
             fetch: Function::new(&world, load, usize::MAX),
             maintain: Function::new(&world, load, usize::MAX),
             start_ms: world.now_ms(),
-            seen: Mutex::default(),
+            traffic: Mutex::default(),
             world,
         });
         if load.writers.is_some() {
-            run.produce.start_all();
+            deployment.produce.start_all();
         }
         let mut others = JoinSet::new();
-        others.spawn(run.clone().maintain());
+        others.spawn(deployment.clone().maintain());
         for consumer in (0..load.readers).flat_map(|_| 0..load.consumers_per_reader) {
-            others.spawn(run.clone().consume(consumer));
+            others.spawn(deployment.clone().consume(consumer));
         }
-        let offered = run.clone().offer().await;
+        let offered = deployment.clone().offer().await;
         others.join_all().await;
-        run.outcome(offered, run.world.usage() - before)
+        deployment.outcome(offered, deployment.world.usage() - before)
     })
 }
 
-impl Run {
+impl Deployment {
     fn measured_ms(&self) -> Range<i64> {
         let start_ms = self.start_ms + i64::from(self.load.warm_up_seconds) * 1000;
         start_ms..start_ms + i64::from(self.load.seconds) * 1000
@@ -136,24 +139,24 @@ impl Run {
         }
         requests.join_all().await;
         self.sleep_until(measured.end).await;
-        let seen = &mut *self.seen.lock();
-        seen.ends = Some(seen.arrived_ms.keys().map(|(partition, offset)| (*partition, offset + 1)).collect());
+        let traffic = &mut *self.traffic.lock();
+        traffic.ends = Some(traffic.arrived_ms.keys().map(|(partition, offset)| (*partition, offset + 1)).collect());
         arrivals.iter().filter(|arrival_ms| measured.contains(arrival_ms)).count()
     }
 
     async fn send(self: Arc<Self>, journal: u32, random: u64) {
         let arrived_ms = self.world.now_ms();
-        let idle = self.seen.lock().idle_senders.entry(journal).or_default().pop();
+        let idle = self.traffic.lock().idle_senders.entry(journal).or_default().pop();
         let mut sender = idle.unwrap_or_else(|| Sender::new(random));
         let append = sender.request(&self.load, journal, &self.batch);
         let answer = self.produce.invoke(|log| async move { log.produce(&append).await }).await;
-        let mut seen = self.seen.lock();
+        let mut traffic = self.traffic.lock();
         match answer {
             Ok(reply) => {
-                seen.acknowledged.push((arrived_ms, self.world.now_ms()));
+                traffic.acknowledged.push((arrived_ms, self.world.now_ms()));
                 for ack in reply.batches {
                     sender.acknowledge(ack.partition, ack.count);
-                    seen.arrived_ms.insert((ack.partition, ack.base_offset), arrived_ms);
+                    traffic.arrived_ms.insert((ack.partition, ack.base_offset), arrived_ms);
                 }
             }
             Err(error) if !error.retriable => panic!("a request failed for good: {error}"),
@@ -161,7 +164,7 @@ impl Run {
             // Its sequences are in doubt.
             Err(_) => return,
         }
-        seen.idle_senders.entry(journal).or_default().push(sender);
+        traffic.idle_senders.entry(journal).or_default().push(sender);
     }
 
     async fn consume(self: Arc<Self>, consumer: u32) {
@@ -170,7 +173,7 @@ impl Run {
         loop {
             let is_read = |ends: &BTreeMap<u32, u64>| offsets.iter().all(|(at, offset)| ends.get(at) <= Some(offset));
             let left_ms = self.measured_ms().end - self.world.now_ms();
-            if self.seen.lock().ends.as_ref().is_some_and(is_read) {
+            if self.traffic.lock().ends.as_ref().is_some_and(is_read) {
                 return;
             }
             assert!(left_ms > -DRAIN_MS, "a consumer did not catch up");
@@ -182,11 +185,11 @@ impl Run {
             let wait_ms = (left_ms.max(100) as u64).min(limits::WAIT_MS);
             let request = FetchRequest { wait_ms, ..FetchRequest::new(offsets.iter().map(ask).collect()) };
             let replies = self.fetch.invoke(|log| async move { log.fetch(&request).await }).await;
-            let (mut seen, now_ms) = (self.seen.lock(), self.world.now_ms());
+            let (mut traffic, now_ms) = (self.traffic.lock(), self.world.now_ms());
             for reply in replies.into_iter().flatten() {
                 let Ok(fetched) = reply.result else { continue };
                 let places = fetched.batches.iter().map(|batch| (reply.partition, batch.base_offset()));
-                seen.delivered_ms.extend(places.map(|place| (place, now_ms)));
+                traffic.delivered_ms.extend(places.map(|place| (place, now_ms)));
                 offsets.insert(reply.partition, fetched.next_offset);
             }
         }
@@ -204,13 +207,13 @@ impl Run {
     }
 
     fn outcome(&self, offered: usize, usage: Usage) -> Outcome {
-        let (seen, measured, seconds) = (self.seen.lock(), self.measured_ms(), f64::from(self.load.seconds));
-        let deliveries: Vec<(i64, i64)> = seen
+        let (traffic, measured, seconds) = (self.traffic.lock(), self.measured_ms(), f64::from(self.load.seconds));
+        let deliveries: Vec<(i64, i64)> = traffic
             .delivered_ms
             .iter()
-            .filter_map(|(place, at_ms)| Some((*seen.arrived_ms.get(place)?, *at_ms)))
+            .filter_map(|(place, at_ms)| Some((*traffic.arrived_ms.get(place)?, *at_ms)))
             .collect();
-        assert_eq!(deliveries.len(), seen.arrived_ms.len() * self.load.readers as usize, "deliveries");
+        assert_eq!(deliveries.len(), traffic.arrived_ms.len() * self.load.readers as usize, "deliveries");
         let times = |spans: &[(i64, i64)]| {
             spans
                 .iter()
@@ -218,14 +221,14 @@ impl Run {
                 .map(|(from, to)| (to - from) as f64)
                 .collect()
         };
-        let answered = seen.acknowledged.iter().filter(|(_, answered_ms)| measured.contains(answered_ms)).count();
+        let answered = traffic.acknowledged.iter().filter(|(_, answered_ms)| measured.contains(answered_ms)).count();
         let commits = self.produce.commits().into_iter().filter(|(from_ms, _)| measured.contains(from_ms));
         Outcome {
             offered_per_second: offered as f64 / seconds,
             acknowledged_per_second: answered as f64 / seconds,
-            acknowledged: seen.acknowledged.len(),
+            acknowledged: traffic.acknowledged.len(),
             writers: self.produce.instances(),
-            produce_ms: times(&seen.acknowledged),
+            produce_ms: times(&traffic.acknowledged),
             commit_ms: commits.map(|(_, ms)| ms).collect(),
             end_to_end_ms: times(&deliveries),
             usage,

@@ -33,9 +33,9 @@ pub(super) fn per_second(workload: &Workload) -> Usage {
 
     // A fetch waits for the slowest of its GETs.
     let first_byte_seconds = match workload.lane() {
-        Tier::Standard => 0.032 * (1.0 + objects * 0.06).powf(0.35),
         Tier::Express => 0.003,
         Tier::Inline => 0.0,
+        _ => 0.032 * (1.0 + objects * 0.06).powf(0.35),
     };
     let reading = (TABLE_READ_SECONDS + first_byte_seconds) / (1.0 - bytes / LINK_BYTES_PER_SECOND).max(0.25);
     let finds_nothing = (-objects * reading).exp();

@@ -18,9 +18,9 @@ const BATCH_OVERHEAD_BYTES: f64 = 70.0;
 const BLOCK_SLOTS: f64 = 32.0;
 const CHECKPOINT_SLOTS: f64 = 128.0;
 
-const PRODUCE_GB: f64 = 0.5;
-const FETCH_GB: f64 = 0.5;
-const MAINTAIN_GB: f64 = 1.0;
+pub(crate) const PRODUCE_GB: f64 = 0.5;
+pub(crate) const FETCH_GB: f64 = 0.5;
+pub(crate) const MAINTAIN_GB: f64 = 1.0;
 /// A function of this size has one whole core.
 const CORE_GB: f64 = 1769.0 / 1024.0;
 /// Assumed, for base64, TLS, signing and checksums.
@@ -77,7 +77,7 @@ amounts!(Invocations {
 amounts!(Objects { puts: f64, gets: f64, lists: f64, bytes_put: f64, bytes_got: f64 });
 
 impl Invocations {
-    fn gb_seconds(&self, memory_gb: f64) -> f64 {
+    pub(crate) fn gb_seconds(&self, memory_gb: f64) -> f64 {
         let core_seconds = self.count * CORE_SECONDS_PER_INVOCATION + self.bytes / MIB * CORE_SECONDS_PER_MIB;
         self.seconds * memory_gb + core_seconds * CORE_GB
     }
@@ -91,25 +91,12 @@ impl Usage {
             + maintain::per_second(workload)
     }
 
-    pub(crate) fn produce_gb_seconds(&self) -> f64 {
-        self.produce.gb_seconds(PRODUCE_GB)
-    }
-
-    /// A consumer always has a fetch open, so computing takes the place of waiting.
-    pub(crate) fn fetch_gb_seconds(&self) -> f64 {
-        self.fetch.seconds * FETCH_GB
-    }
-
-    pub(crate) fn maintain_gb_seconds(&self) -> f64 {
-        self.maintain.gb_seconds(MAINTAIN_GB)
-    }
-
     /// Calls to wherever the workload's WAL objects go.
     fn on_wal(workload: &Workload, objects: Objects) -> Self {
         match workload.lane() {
-            Tier::Standard => Self { standard: objects, ..Self::default() },
             Tier::Express => Self { express: objects, ..Self::default() },
             Tier::Inline => Self::default(),
+            _ => Self { standard: objects, ..Self::default() },
         }
     }
 }

@@ -12,9 +12,9 @@ const CHECKPOINT_PAIRS_MAX: f64 = 150.0;
 pub(super) fn per_request(workload: &Workload) -> Usage {
     let mib = workload.request_bytes / MIB;
     let (upload_seconds, copies) = match workload.lane() {
-        Tier::Standard => (0.063 + 0.021 * mib, 1.0),
         Tier::Express => (0.011 + 0.027 * mib, EXPRESS_COPIES),
         Tier::Inline => (0.0, 0.0),
+        _ => (0.063 + 0.021 * mib, 1.0),
     };
     let seconds = upload_seconds + TABLE_READ_SECONDS + 2.0 * TABLE_WRITE_SECONDS;
 

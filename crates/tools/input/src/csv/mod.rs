@@ -5,7 +5,6 @@ mod row;
 mod sniff;
 
 use std::collections::{HashMap, HashSet};
-use std::io::Read;
 
 use bytes::Bytes;
 use wadi_api::json::write_text;
@@ -35,7 +34,7 @@ struct Columns {
 }
 
 impl Table {
-    pub fn open(text: &mut Text<impl Read>, options: &Options, extension: &str) -> Result<Self> {
+    pub fn open(text: &mut Text, options: &Options, extension: &str) -> Result<Self> {
         let mut end = first_line(text, options)?;
         let declared = declared_delimiter(&text.buffered()[..end]);
         if declared.is_some() {
@@ -86,7 +85,7 @@ impl Table {
         Ok(Self { splitter, columns, doubts })
     }
 
-    pub fn next(&mut self, text: &mut Text<impl Read>) -> Result<Option<(u64, Bytes)>> {
+    pub fn next(&mut self, text: &mut Text) -> Result<Option<(u64, Bytes)>> {
         let delimiter = self.splitter.delimiter.byte;
         let row = peek_row(text, &mut self.splitter, |line, row| {
             let json = self.columns.to_json(row, delimiter.into())?;
@@ -128,7 +127,7 @@ impl Columns {
 }
 
 /// Passes empty lines, comments and the lines to skip, and buffers the next line.
-fn first_line(text: &mut Text<impl Read>, options: &Options) -> Result<usize> {
+fn first_line(text: &mut Text, options: &Options) -> Result<usize> {
     loop {
         text.skip_while(|c| c == '\r' || c == '\n')?;
         let end = text.line_end(0)?;
@@ -145,7 +144,7 @@ fn first_line(text: &mut Text<impl Read>, options: &Options) -> Result<usize> {
 
 /// Converts the next row that is not blank, and gives its length. The row stays in the buffer.
 fn peek_row<T>(
-    text: &mut Text<impl Read>,
+    text: &mut Text,
     splitter: &mut Splitter,
     mut convert: impl FnMut(u64, &Row) -> Result<T, String>,
 ) -> Result<Option<(T, usize)>> {

@@ -78,6 +78,9 @@ fn a_first_row_of_data_is_noted_and_can_be_sent() {
             let values =
                 values_with(&text, |options| options.columns = Some(given.iter().map(|&n| n.into()).collect()));
             assert_eq!(values, format!("{} {}", row(first), row(second)));
+            if given.is_empty() {
+                assert_eq!(values_with(&text, |options| options.no_header = true), values);
+            }
         }
     }
     let miscounted = read_with("", &b"1,2,3\n"[..], |options| options.columns = Some(vec!["a".into()]));

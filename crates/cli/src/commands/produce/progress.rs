@@ -1,32 +1,25 @@
 //! How far the input got.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use anyhow::Result;
 use wadi_api::{Error, Written};
 use wadi_client::Ack;
 
+use super::Args;
 use crate::terminal::counted;
 
-pub struct Tally {
-    topic: String,
-    skipped: u64,
-    quiet: bool,
-    started: Instant,
+#[derive(Default)]
+pub struct Progress {
     /// The records written before the first that failed, and the line of the last of them.
     unbroken: (u64, u64),
     failure: Option<(u64, Error)>,
     /// From the first failure on: the records that are written all the same, and those that may be.
     stragglers: (u64, u64),
-    stopped: Option<anyhow::Error>,
+    pub stopped: Option<anyhow::Error>,
 }
 
-impl Tally {
-    pub fn new(topic: &str, skipped: u64, quiet: bool) -> Self {
-        let (unbroken, failure, stragglers, stopped) = Default::default();
-        Self { topic: topic.into(), skipped, quiet, started: Instant::now(), unbroken, failure, stragglers, stopped }
-    }
-
+impl Progress {
     pub fn written(&self) -> u64 {
         self.unbroken.0 + self.stragglers.0
     }
@@ -45,20 +38,16 @@ impl Tally {
         first && self.failure.is_some()
     }
 
-    pub fn stop(&mut self, cause: anyhow::Error) {
-        self.stopped = Some(cause);
-    }
-
-    pub fn finish(self) -> Result<()> {
-        let (topic, (count, last_line), (written, in_doubt)) = (self.topic, self.unbroken, self.stragglers);
+    pub fn finish(self, args: &Args, elapsed: Duration) -> Result<()> {
+        let (topic, (count, last_line), (written, in_doubt)) = (&args.topic, self.unbroken, self.stragglers);
         let failure = self.failure.map(|(line, error)| {
             let error = if in_doubt > 0 { error.maybe_written() } else { error };
             anyhow::Error::from(error).context(format!("sending from line {line} on"))
         });
         let records = counted(count, "record");
         let Some(error) = failure.or(self.stopped) else {
-            if !self.quiet {
-                note!("Wrote {records} to {topic} in {:.2} s.", self.started.elapsed().as_secs_f64());
+            if !args.quiet {
+                note!("Wrote {records} to {topic} in {:.2} s.", elapsed.as_secs_f64());
             }
             return Ok(());
         };
@@ -68,7 +57,7 @@ impl Tally {
         };
         match (count, written + in_doubt) {
             (0, 0) => note!("{so_far}."),
-            (_, 0) => note!("{so_far}, and none after it. To go on from there, add --skip {}.", self.skipped + count),
+            (_, 0) => note!("{so_far}, and none after it. To go on from there, add --skip {}.", args.skip + count),
             _ => note!("{so_far} before the failure. Of the rest, {written} are written and {in_doubt} may be."),
         }
         Err(error)
