@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_api::Result;
-use wadi_core::concurrently;
 use wadi_core::format::keys;
 use wadi_core::store::{Item, Key};
 use wadi_core::topics::Topic;
+use wadi_core::{concurrently, try_concurrently};
 
 use crate::Bridge;
 use crate::cursor::{self, Cursor};
@@ -62,6 +62,6 @@ impl Bridge {
                 false => Ok(env.delete_item(key).await?),
             }
         });
-        concurrently(PARALLEL_CALLS, calls).await.into_iter().collect()
+        try_concurrently(PARALLEL_CALLS, calls).await.map(drop)
     }
 }

@@ -58,9 +58,12 @@ impl Cursor {
         self.renewed_ms.is_some_and(|renewed_ms| env.now_ms().abs_diff(renewed_ms) < LEASE_MS as u64)
     }
 
+    pub fn published(&self, partition: u32) -> u64 {
+        self.offsets.get(partition as usize).copied().unwrap_or(0)
+    }
+
     pub fn is_behind(&self, described: &TopicDescription) -> bool {
-        let published = |partition: u32| self.offsets.get(partition as usize).copied().unwrap_or(0);
-        described.partitions.iter().any(|offsets| published(offsets.partition) < offsets.end_offset)
+        described.partitions.iter().any(|offsets| self.published(offsets.partition) < offsets.end_offset)
     }
 
     /// Saves the offsets, and takes or renews the lease. False if another bridge has written since.

@@ -52,10 +52,8 @@ impl Bridge {
             let failures = self.run(Wake::Schedule, until_ms).await?.failures;
             let count = failures.len();
             return failures.into_iter().next().map_or(Ok(()), |(topic, error)| {
-                Err(Error::new(
-                    error.code,
-                    format!("cannot publish {topic:?} (1 of {count} topics that fail): {error}"),
-                ))
+                let detail = format!("cannot publish {topic:?} (1 of {count} topics that fail): {error}");
+                Err(Error::new(error.code, detail))
             });
         };
         let now_ms = self.log.env().now_ms();

@@ -93,7 +93,7 @@ impl<'a> TopicPublisher<'a> {
 
     fn add_buffers(&mut self) {
         for partition in self.buffers.len() as u32..self.topic.config.partitions {
-            let next = self.cursor.offsets.get(partition as usize).copied().unwrap_or(0);
+            let next = self.cursor.published(partition);
             self.buffers.push(PartitionBuffer::new(&self.topic, partition, next, self.env.now_ms()));
         }
     }
@@ -168,11 +168,8 @@ impl<'a> TopicPublisher<'a> {
     /// Sends at most one aggregate of each partition, since one call keeps no order.
     async fn put(&mut self) -> Result<()> {
         let now_ms = self.env.now_ms();
-        let mut turns: Vec<usize> = (0..self.buffers.len())
-            .filter(|partition| {
-                self.buffers[*partition].has_records() && self.buffers[*partition].not_before_ms <= now_ms
-            })
-            .collect();
+        let is_ready = |buffer: &PartitionBuffer| buffer.has_records() && buffer.not_before_ms <= now_ms;
+        let mut turns: Vec<usize> = (0..self.buffers.len()).filter(|at| is_ready(&self.buffers[*at])).collect();
         turns.sort_by_key(|partition| self.buffers[*partition].moved_ms);
         let (mut entries, mut sent, mut room) = (Vec::new(), Vec::new(), self.budget.fetch_bytes().min(PUT_BYTES));
         for partition in turns.into_iter().take(PUT_RECORDS) {

@@ -156,7 +156,7 @@ impl Bridge {
         let journals = futures::future::try_join_all(topic.journal_ids().map(settle)).await?;
         Ok((0..topic.config.partitions).any(|partition| {
             let journal = &journals[topic.config.journal_of(partition) as usize];
-            journal.counters(partition).next_offset > cursor.offsets.get(partition as usize).copied().unwrap_or(0)
+            journal.counters(partition).next_offset > cursor.published(partition)
         }))
     }
 }

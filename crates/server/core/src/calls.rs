@@ -5,14 +5,24 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use futures::FutureExt;
+use wadi_api::Result;
 
-use crate::Backoff;
 use crate::env::{Env, Metric};
 use crate::store::{
-    Condition, Consistency, Item, Key, ObjectError, ObjectStore, Query, StoreError, TableError, Update,
+    Condition, Consistency, Item, Key, ObjectError, ObjectPage, ObjectStore, Query, StoreError, TableError, Update,
 };
+use crate::{Backoff, concurrently};
 
 const ATTEMPTS: u32 = 4;
+
+/// Runs every call to its end, `limit` at a time, and gives their values in order, or the first error.
+pub fn try_concurrently<T, E, F: Future<Output = Result<T, E>>, I: IntoIterator<Item = F>>(
+    limit: usize,
+    calls: I,
+) -> impl Future<Output = Result<Vec<T>, E>> + use<T, E, F, I> {
+    concurrently(limit, calls).map(Result::from_iter)
+}
 
 impl Env {
     /// Repeats a store call that is safe to repeat, a few times.
@@ -49,9 +59,14 @@ impl Env {
         self.retry(|| self.table.put(key, item.clone(), Condition::Always)).await
     }
 
+    /// Gives the item as updated.
+    pub(crate) async fn update_item(&self, key: &Key, update: Update, when: Condition) -> Result<Item, TableError> {
+        self.retry(|| self.table.update(key, update.clone(), when.clone())).await
+    }
+
     /// A condition that fails is no error: the update is then not needed.
     pub async fn update_item_if(&self, key: &Key, update: Update, condition: Condition) -> Result<(), TableError> {
-        match self.retry(|| self.table.update(key, update.clone(), condition.clone())).await {
+        match self.update_item(key, update, condition).await {
             Ok(_) | Err(TableError::ConditionFailed(_)) => Ok(()),
             Err(error) => Err(error),
         }
@@ -77,6 +92,10 @@ impl Env {
 
     pub async fn put_object(&self, store: &dyn ObjectStore, key: &str, body: Bytes) -> Result<(), ObjectError> {
         self.retry(|| store.put(key, body.clone())).await
+    }
+
+    pub async fn list_objects(&self, from: &dyn ObjectStore, prefix: &str, next: Option<String>) -> Result<ObjectPage> {
+        self.retry(|| from.list(prefix, next.clone())).await.map_err(|error| error.about(prefix))
     }
 
     pub async fn get_object(

@@ -1,6 +1,5 @@
 //! Everything through which the log reaches the world.
 
-use std::future::Future;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -98,6 +97,11 @@ impl Env {
                 () = self.sleep_ms(deadline_ms.saturating_sub(self.now_ms())) => None,
             }
         }
+    }
+
+    /// Puts a random item first, and keeps the others in turn.
+    pub fn rotate_randomly<T>(&self, items: &mut [T]) {
+        items.rotate_left(self.random.next_u64() as usize % items.len().max(1));
     }
 
     pub fn random_bytes<const N: usize>(&self) -> [u8; N] {

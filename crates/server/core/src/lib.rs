@@ -13,6 +13,7 @@ pub mod produce;
 pub mod store;
 pub mod topics;
 
+pub use calls::try_concurrently;
 pub use deployment::{Deployment, FORMAT_LEVEL};
 pub use log::{Log, Options};
 pub use wadi_util::{Backoff, concurrently};

@@ -7,9 +7,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use wadi_api::{Code, Error, Result};
 use wadi_core::env::{Env, Metric};
-use wadi_core::format::FINISHED_MS;
 use wadi_core::format::keys::{self, Kind};
-use wadi_core::format::{JournalId, Stored};
+use wadi_core::format::{FINISHED_MS, JournalId, Stored};
 use wadi_core::journal::Head;
 use wadi_core::store::{Consistency, Item, Query};
 use wadi_core::topics::Topic;
@@ -77,12 +76,8 @@ impl Pass<'_> {
         let journals_ms = self.share(deadline_ms, 70);
         self.attempt("journals", journals_ms, self.maintain_all(&topics, journals_ms)).await;
         let purge_ms = self.share(deadline_ms, 40);
-        let finishing: Vec<_> = being_deleted
-            .iter()
-            .map(|topic| self.attempt(&topic.name, purge_ms, self.log.finish_deletion(topic)))
-            .collect();
-        let purging: Vec<_> =
-            deleted_topics.iter().map(|topic| self.attempt(&topic.name, purge_ms, self.purge(topic))).collect();
+        let finishing = being_deleted.iter().map(|it| self.attempt(&it.name, purge_ms, self.log.finish_deletion(it)));
+        let purging = deleted_topics.iter().map(|it| self.attempt(&it.name, purge_ms, self.purge(it)));
         futures::join!(concurrently(PARALLEL_JOURNALS, finishing), concurrently(PARALLEL_JOURNALS, purging));
         self.attempt("progress items", purge_ms, self.drop_stray_progress(&known)).await;
         self.sweep(sweeps, !deleted_topics.is_empty(), self.share(deadline_ms, 90)).await;
@@ -116,17 +111,13 @@ impl Pass<'_> {
         }
         self.count(|report| report.journals = journals.len() as u64);
         // A random first journal, so that a slow one cannot starve the same others in every pass.
-        let first = self.env.random.next_u64() as usize % journals.len().max(1);
-        journals.rotate_left(first);
+        self.env.rotate_randomly(&mut journals);
         let looks: Vec<_> = journals.iter().map(|(topic, id)| self.is_idle(topic, *id)).collect();
         let mut jobs = Vec::new();
         for ((topic, id), idle) in journals.iter().zip(concurrently(PARALLEL_CALLS, looks).await) {
             if !idle {
-                jobs.push(Box::pin(self.attempt(
-                    &topic.name,
-                    deadline_ms,
-                    JournalJob::maintain(self, topic, *id, deadline_ms),
-                )));
+                let job = JournalJob::maintain(self, topic, *id, deadline_ms);
+                jobs.push(Box::pin(self.attempt(&topic.name, deadline_ms, job)));
             }
         }
         futures::stream::iter(jobs).buffer_unordered(PARALLEL_JOURNALS).count().await;

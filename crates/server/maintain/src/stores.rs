@@ -1,19 +1,13 @@
 //! Bulk calls to the stores.
 
 use wadi_api::Result;
-use wadi_core::concurrently;
 use wadi_core::env::Env;
-use wadi_core::store::{Key, ObjectStore, Pages, Query};
+use wadi_core::store::{Key, ObjectStore, Query};
+use wadi_core::try_concurrently;
 
 pub const PARALLEL_CALLS: usize = 32;
 
 const DELETED_AT_ONCE: usize = 512;
-
-/// Runs the calls side by side, and gives their values in order, or the first error.
-pub fn all<T, F: Future<Output = Result<T>>>(calls: Vec<F>) -> impl Future<Output = Result<Vec<T>>> {
-    let outcomes = concurrently(PARALLEL_CALLS, calls);
-    async { outcomes.await.into_iter().collect() }
-}
 
 /// Like the other deletions, it says how many it deleted.
 pub async fn delete_objects(env: &Env, store: &dyn ObjectStore, keys: &[String]) -> Result<u64> {
@@ -24,17 +18,18 @@ pub async fn delete_objects(env: &Env, store: &dyn ObjectStore, keys: &[String])
 }
 
 pub async fn delete_prefix(env: &Env, prefix: &str) -> Result<u64> {
-    let (mut pages, mut deleted) = (Pages::new(env, &*env.objects, prefix), 0);
-    while let Some(objects) = pages.next().await? {
-        let keys: Vec<String> = objects.into_iter().map(|object| object.key).collect();
+    let (mut token, mut deleted) = (None, 0);
+    loop {
+        let page = env.list_objects(&*env.objects, prefix, token).await?;
+        let keys: Vec<String> = page.objects.into_iter().map(|object| object.key).collect();
         deleted += delete_objects(env, &*env.objects, &keys).await?;
+        let Some(next) = page.next else { return Ok(deleted) };
+        token = Some(next);
     }
-    Ok(deleted)
 }
 
 pub async fn delete_items(env: &Env, keys: Vec<Key>) -> Result<u64> {
-    let deletions = keys.into_iter().map(|key| async move { Ok(env.delete_item(&key).await?) });
-    Ok(all(deletions.collect()).await?.len() as u64)
+    Ok(try_concurrently(PARALLEL_CALLS, keys.iter().map(|key| env.delete_item(key))).await?.len() as u64)
 }
 
 pub async fn delete_range(env: &Env, range: Query) -> Result<u64> {

@@ -68,11 +68,8 @@ impl RangeCache {
     /// A span that contains the range.
     pub(super) fn find(&self, key: &str, range: &Range<u64>) -> Option<Span> {
         let mut held = self.held.lock();
-        held.objects
-            .get(key)?
-            .iter()
-            .rfind(|span| span.range.start <= range.start && range.end <= span.range.end)
-            .cloned()
+        let spans = held.objects.get(key)?;
+        spans.iter().rfind(|span| span.range.start <= range.start && range.end <= span.range.end).cloned()
     }
 
     /// Lets others share a read that is about to start.

@@ -25,14 +25,10 @@ impl Log {
             if behind.is_empty() {
                 return false;
             }
-            let first = self.env().random.next_u64() as usize % behind.len();
-            behind.rotate_left(first);
+            self.env().rotate_randomly(&mut behind);
             let moved = self.read_some(&mut behind, request).await;
-            if behind
-                .iter()
-                .any(|fetch| fetch.position.as_ref().is_ok_and(|position| !position.fetched.batches.is_empty()))
-                && moved.is_empty()
-            {
+            let mut positions = behind.iter().flat_map(|fetch| &fetch.position);
+            if moved.is_empty() && positions.any(|position| !position.fetched.batches.is_empty()) {
                 return true;
             }
             looks += usize::from(!moved.is_empty());
@@ -110,15 +106,12 @@ impl Log {
             metrics.record(Metric::AppendToFetchMs, (self.env().now_ms() - first.append_ms).max(0) as f64);
         }
         for (extent, read) in reads {
-            match read {
-                Ok(batches) => fetched
-                    .batches
-                    .extend(batches.into_iter().filter(|batch| batch.next_offset() > fetched.next_offset)),
-                Err(ReadError::Failed(error)) if fetched.batches.is_empty() => {
-                    return fetch.position = Err(error);
-                }
+            let batches = match read {
+                Ok(batches) => batches,
+                Err(ReadError::Failed(error)) if fetched.batches.is_empty() => return fetch.position = Err(error),
                 Err(_) => break,
-            }
+            };
+            fetched.batches.extend(batches.into_iter().filter(|batch| batch.next_offset() > fetched.next_offset));
             fetched.next_offset = extent.next_offset;
             fetched.end_offset = fetched.end_offset.max(extent.next_offset);
         }

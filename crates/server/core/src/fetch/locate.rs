@@ -2,8 +2,6 @@
 //!
 //! Records move from the journal to the index while this looks, so finding nothing means "look again".
 
-use std::sync::Arc;
-
 use wadi_api::{Error, Result};
 
 use super::read::ReadError;
@@ -47,7 +45,7 @@ impl Log {
     async fn find_merged(&self, journal: &Journal, partition: u32, mut offset: u64) -> Result<Vec<Extent>> {
         let first = keys::index(journal.id().topic, partition, offset);
         let mut extents = Vec::new();
-        for (key, item) in self.env().query_items(Query::all(first.pk).from(first.sk).limit(INDEX_ITEMS)).await? {
+        for (key, item) in self.env().query_items(Query::starting_at(first).limit(INDEX_ITEMS)).await? {
             let run = IndexItem::from_item(&key, &item)?;
             if (run.first_offset..run.next_offset()).contains(&offset) {
                 // Overlapping runs may be cut differently, and batches in one reply must not overlap.
@@ -116,8 +114,7 @@ impl Log {
         }
         if journal.known_head().merged > 0 {
             let first = keys::time(journal.id().topic, partition, time, 0);
-            if let Some((key, item)) = self.env().query_items(Query::all(first.pk).from(first.sk).limit(1)).await?.pop()
-            {
+            if let Some((key, item)) = self.env().query_items(Query::starting_at(first).limit(1)).await?.pop() {
                 let run = TimeItem::from_item(&key, &item)?;
                 // Otherwise the run before it is deleted, or its item is not yet written.
                 return Ok(if run.timestamp_before < time { run.first_offset } else { 0 });
@@ -141,7 +138,7 @@ impl Log {
     /// About when the record at an offset was appended, or the first one if that is deleted. `None` at the end.
     pub async fn append_time(&self, topic: &str, partition: u32, offset: u64) -> Result<Option<i64>> {
         self.in_time(async {
-            let journal: Arc<Journal> = self.journal(self.open_topic(topic, &[partition]).await?.journal_of(partition));
+            let journal = self.journal(self.open_topic(topic, &[partition]).await?.journal_of(partition));
             for _ in 0..LOOKS {
                 let counters = journal.counters(partition);
                 let offset = offset.max(counters.start_offset);

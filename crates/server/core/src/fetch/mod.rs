@@ -52,11 +52,8 @@ impl Log {
 
     /// Wakes at once for this process's own writes, and polls less and less often for others'.
     async fn wait_for_data(&self, fetches: &mut [PartitionFetch<'_>]) {
-        let journals: BTreeMap<_, _> = fetches
-            .iter()
-            .flat_map(|fetch| &fetch.position)
-            .map(|position| (position.journal.id(), position.journal.clone()))
-            .collect();
+        let positions = fetches.iter().flat_map(|fetch| &fetch.position);
+        let journals: BTreeMap<_, _> = positions.map(|at| (at.journal.id(), at.journal.clone())).collect();
         let polling = async {
             let mut backoff = Backoff::new(30, 200);
             loop {

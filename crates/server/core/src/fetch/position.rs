@@ -10,7 +10,7 @@ use super::PARALLEL_LOOKUPS;
 use crate::format::TopicId;
 use crate::journal::{Counters, Journal};
 use crate::topics::Topic;
-use crate::{Log, concurrently};
+use crate::{Log, concurrently, try_concurrently};
 
 /// One partition's progress through a fetch.
 pub(super) struct FetchPosition {
@@ -72,10 +72,7 @@ impl Log {
             if complete || reloaded {
                 let ids: BTreeSet<_> = partitions.iter().map(|partition| topic.journal_of(*partition)).collect();
                 let journals: Vec<_> = ids.into_iter().map(|id| self.journal(id)).collect();
-                concurrently(PARALLEL_LOOKUPS, journals.iter().map(|journal| journal.refresh()))
-                    .await
-                    .into_iter()
-                    .collect::<Result<()>>()?;
+                try_concurrently(PARALLEL_LOOKUPS, journals.iter().map(|journal| journal.refresh())).await?;
                 if reloaded || !journals.iter().any(|journal| journal.is_dead()) {
                     return Ok(topic);
                 }
@@ -87,19 +84,14 @@ impl Log {
     pub(super) async fn start_fetches<'a>(&self, asked: &'a [PartitionRequest]) -> Vec<PartitionFetch<'a>> {
         let mut wanted: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
         asked.iter().for_each(|one| wanted.entry(&one.topic).or_default().push(one.partition));
-        let opened =
-            concurrently(PARALLEL_LOOKUPS, wanted.iter().map(|(name, partitions)| self.open_topic(name, partitions)))
-                .await;
-        let topics: BTreeMap<&str, _> = wanted.keys().copied().zip(opened).collect();
-        let positions =
-            concurrently(PARALLEL_LOOKUPS, asked.iter().map(|one| self.start_position(&topics[&*one.topic], one)))
-                .await;
-        let id_of = |asked: &PartitionRequest| topics[&*asked.topic].as_ref().ok().map(|topic| topic.id);
-        asked
-            .iter()
-            .zip(positions)
-            .map(|(asked, position)| PartitionFetch { asked, topic_id: id_of(asked), position })
-            .collect()
+        let opens = wanted.iter().map(|(name, partitions)| self.open_topic(name, partitions));
+        let topics: BTreeMap<_, _> = wanted.keys().copied().zip(concurrently(PARALLEL_LOOKUPS, opens).await).collect();
+        let start = async |asked: &'a PartitionRequest| {
+            let topic = &topics[&*asked.topic];
+            let topic_id = topic.as_ref().ok().map(|topic| topic.id);
+            PartitionFetch { asked, topic_id, position: self.start_position(topic, asked).await }
+        };
+        concurrently(PARALLEL_LOOKUPS, asked.iter().map(start)).await
     }
 
     async fn start_position(&self, topic: &Result<Arc<Topic>>, asked: &PartitionRequest) -> Result<FetchPosition> {

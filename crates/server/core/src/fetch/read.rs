@@ -92,15 +92,12 @@ impl Log {
 }
 
 async fn read(env: &Env, cache: Option<&RangeCache>, extents: &[Extent]) -> Vec<Result<Vec<Batch>, ReadError>> {
-    let mut results: Vec<_> = extents
-        .iter()
-        .map(|extent| match &extent.location {
-            Location::Inline { slot, batch } => extent
-                .parse(batch.clone())
-                .map_err(|why| ReadError::Failed(Error::damaged(format_args!("the entry in slot {slot}"), why))),
-            _ => Ok(Vec::new()),
-        })
-        .collect();
+    let inline = |extent: &Extent| {
+        let Location::Inline { slot, batch } = &extent.location else { return Ok(Vec::new()) };
+        let damaged = |why| ReadError::Failed(Error::damaged(format_args!("the entry in slot {slot}"), why));
+        extent.parse(batch.clone()).map_err(damaged)
+    };
+    let mut results: Vec<_> = extents.iter().map(inline).collect();
     let reads = plan(cache, extents);
     for (read, got) in reads.iter().zip(concurrently(PARALLEL_GETS, reads.iter().map(|read| get(env, read))).await) {
         for (index, range) in &read.extents {
@@ -129,8 +126,9 @@ fn plan(cache: Option<&RangeCache>, extents: &[Extent]) -> Vec<RangeRead> {
     for ((class, key), mut ranges) in objects {
         ranges.sort_by_key(|(_, range)| range.start);
         for (index, range) in ranges {
+            let alone = |span| RangeRead { class, key: key.clone(), span, extents: vec![(index, range.clone())] };
             if let Some(span) = cache.and_then(|cache| cache.find(&key, &range)) {
-                cached.push(RangeRead { class, key: key.clone(), span, extents: vec![(index, range)] });
+                cached.push(alone(span));
                 continue;
             }
             let gap = |last: &RangeRead| range.start.saturating_sub(last.span.range.end);
@@ -140,12 +138,7 @@ fn plan(cache: Option<&RangeCache>, extents: &[Extent]) -> Vec<RangeRead> {
                     last.span.range.end = last.span.range.end.max(range.end);
                     last.extents.push((index, range));
                 }
-                _ => new.push(RangeRead {
-                    class,
-                    key: key.clone(),
-                    span: Span::new(range.clone()),
-                    extents: vec![(index, range)],
-                }),
+                _ => new.push(alone(Span::new(range.clone()))),
             }
         }
     }

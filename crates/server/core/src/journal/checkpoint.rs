@@ -113,8 +113,8 @@ impl Journal {
         if slots.is_empty() {
             return Ok(Vec::new());
         }
-        let first = keys::checkpoint(self.id, *slots.start());
-        let query = refine(Query::all(first.pk).from(first.sk).to(keys::sortable(*slots.end())));
+        let query =
+            refine(Query::starting_at(keys::checkpoint(self.id, *slots.start())).to(keys::sortable(*slots.end())));
         self.env.query_items(query).await?.iter().map(|(key, item)| Checkpoint::from_item(key, item)).collect()
     }
 
@@ -124,16 +124,11 @@ impl Journal {
             return Ok(Some(state));
         }
         let key = keys::state_object(self.id, checkpoint.next_slot);
+        let (slot, what) = (checkpoint.next_slot, format!("object {key}"));
         match self.env.get_object(&*self.env.objects, &key, None).await {
-            Ok(sealed) if hash(&sealed) == checkpoint.hash => {
-                State::open(&sealed, format_args!("object {key}")).map(Some)
-            }
-            Ok(_) => Err(Error::damaged(format_args!("object {key}"), "it is not the state that its checkpoint names")),
-            Err(ObjectError::NotFound)
-                if self.read_head().await?.is_none_or(|head| head.trim > checkpoint.next_slot) =>
-            {
-                Ok(None)
-            }
+            Ok(sealed) if hash(&sealed) == checkpoint.hash => State::open(&sealed, what).map(Some),
+            Ok(_) => Err(Error::damaged(what, "it is not the state that its checkpoint names")),
+            Err(ObjectError::NotFound) if self.read_head().await?.is_none_or(|head| head.trim > slot) => Ok(None),
             Err(error) => Err(error.about(&key)),
         }
     }

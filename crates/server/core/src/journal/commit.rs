@@ -59,15 +59,12 @@ impl From<Error> for CommitError {
 impl From<CommitError> for Error {
     fn from(error: CommitError) -> Self {
         match error {
-            CommitError::Refused(Refusal::Deleted) => deleted().not_written(),
-            CommitError::Refused(Refusal::StaleSettings) => {
-                Error::unavailable("the topic's settings keep changing").not_written()
-            }
-            CommitError::Refused(Refusal::BelowFloor) => {
-                Error::unavailable("the upload took too long to commit").not_written()
-            }
-            CommitError::Failed(error) => error,
+            CommitError::Refused(Refusal::Deleted) => deleted(),
+            CommitError::Refused(Refusal::StaleSettings) => Error::unavailable("the topic's settings keep changing"),
+            CommitError::Refused(Refusal::BelowFloor) => Error::unavailable("the upload took too long to commit"),
+            CommitError::Failed(error) => return error,
         }
+        .not_written()
     }
 }
 
@@ -141,14 +138,10 @@ impl Journal {
             let settling = self.settle(slot).map(|_| Ok(()));
             futures::future::try_join(self.fill(slot, &entry, conditions.item(&entry), in_doubt), settling).await?;
             if !self.is_void(slot) {
-                match self.applied(slot).await? {
-                    Some(applied) if applied.writer == entry.writer => return Ok((slot, applied.outcomes)),
-                    Some(_) => {}
-                    None => {
-                        return Err(
-                            Error::unavailable("the journal was trimmed before this write was confirmed").into()
-                        );
-                    }
+                let trimmed = || Error::unavailable("the journal was trimmed before this write was confirmed");
+                let applied = self.applied(slot).await?.ok_or_else(trimmed)?;
+                if applied.writer == entry.writer {
+                    return Ok((slot, applied.outcomes));
                 }
             }
             in_doubt.store(false, Ordering::SeqCst);
@@ -171,7 +164,7 @@ impl Journal {
     pub(crate) async fn take_ticket(&self, conditions: &TicketConditions) -> Result<u64, CommitError> {
         let (key, sent_ms) = (keys::head(self.id), self.env.now_ms());
         let (update, condition) = conditions.ticket();
-        match self.env.retry(|| self.env.table.update(&key, update.clone(), condition.clone())).await {
+        match self.env.update_item(&key, update, condition).await {
             Ok(item) => {
                 let slot = self.note_head(Some(&item), sent_ms)?.and_then(|head| head.next.checked_sub(1));
                 Ok(slot.ok_or_else(|| Error::damaged(&key, "its counter is below zero"))?)

@@ -88,9 +88,8 @@ impl Journal {
             };
             let mut entries = Vec::new();
             let mut failure = Ok(());
-            for block in
-                concurrently(PARALLEL_BLOCKS, unread.into_iter().map(|span| self.read_block(span, consistency))).await
-            {
+            let reads = unread.into_iter().map(|span| self.read_block(span, consistency));
+            for block in concurrently(PARALLEL_BLOCKS, reads).await {
                 match block {
                     Ok(block) => entries.extend(block),
                     Err(error) => failure = Err(error),
@@ -121,10 +120,8 @@ impl Journal {
             && let Some(head) = self.read_head().await?.filter(|head| head.trim == trim)
         {
             if !head.sealed {
-                return Err(Error::damaged(
-                    keys::checkpoint(self.id, trim),
-                    "it is missing, and the slots before it are trimmed",
-                ));
+                let key = keys::checkpoint(self.id, trim);
+                return Err(Error::damaged(key, "it is missing, and the slots before it are trimmed"));
             }
             self.tail.lock().gone = true;
         }
@@ -133,9 +130,8 @@ impl Journal {
 
     /// The filled slots of a span within one block. A gap means "not known yet".
     pub(super) async fn read_block(&self, span: Range<u64>, consistency: Consistency) -> Result<Vec<(u64, Entry)>> {
-        let first = keys::slot(self.id, span.start);
-        let query = Query::all(first.pk).from(first.sk).to(keys::sortable(span.end - 1)).consistency(consistency);
-        let items = self.env.query_items(query).await.map_err(|error| self.failed(error))?;
+        let query = Query::starting_at(keys::slot(self.id, span.start)).to(keys::sortable(span.end - 1));
+        let items = self.env.query_items(query.consistency(consistency)).await.map_err(|error| self.failed(error))?;
         let parse = |(key, item): &(_, Item)| {
             let slot = keys::number_in(key).ok_or_else(|| Error::damaged(key, "it is not a slot"))?;
             Ok((slot, Entry::from_item(key, item)?))

@@ -96,12 +96,9 @@ impl Journal {
     /// Raises a mark to at least `value`, and gives the head as it was once that held.
     pub async fn raise(&self, mark: Mark, value: i64) -> Result<Option<Head>> {
         let (key, sent_ms) = (keys::head(self.id), self.env.now_ms());
-        let raise = || {
-            self.env.table.update(&key, Update::default().set(mark.name(), value), Condition::Below(mark.name(), value))
-        };
-        match self.env.retry(raise).await {
-            Ok(item) => self.note_head(Some(&item), sent_ms),
-            Err(TableError::ConditionFailed(Some(item))) => self.note_head(Some(&item), sent_ms),
+        let (update, is_lower) = (Update::default().set(mark.name(), value), Condition::Below(mark.name(), value));
+        match self.env.update_item(&key, update, is_lower).await {
+            Ok(item) | Err(TableError::ConditionFailed(Some(item))) => self.note_head(Some(&item), sent_ms),
             Err(TableError::ConditionFailed(None)) => self.read_head().await,
             Err(error) => Err(error.into()),
         }

@@ -7,9 +7,9 @@ use wadi_api::{Error, Result};
 use super::follow::PARALLEL_BLOCKS;
 use super::window::Window;
 use super::{Applied, Checkpoint, Extent, Journal, State, Target};
-use crate::concurrently;
 use crate::format::keys::{self, BLOCK_SLOTS};
 use crate::store::Consistency;
+use crate::try_concurrently;
 
 const REPLAYS_KEPT: usize = 4;
 /// A lagging reader will want the slots that follow, so this many checkpoint intervals are replayed at once.
@@ -29,7 +29,12 @@ impl Journal {
         let Some(head) = self.fresh_head().await?.filter(|head| head.trim <= slots.start) else { return Ok(None) };
         let start = self.last_checkpoint(head.trim..=slots.start).await?.unwrap_or_else(Checkpoint::initial);
         if start.next_slot < head.trim {
-            return self.trimmed_or_damaged(head.trim).await;
+            return Err(match self.read_head().await? {
+                Some(now) if now.trim == head.trim && !now.sealed => {
+                    Error::damaged(keys::checkpoint(self.id, head.trim), "it is missing")
+                }
+                _ => Error::unavailable("the journal was trimmed while it was being read"),
+            });
         }
         let passed = self.checkpoints(start.next_slot + 1..=slots.end).await?;
         let mut replay = self.replay_from(start, slots.end, &passed).await?;
@@ -108,13 +113,13 @@ impl Journal {
         let spans = (first / BLOCK_SLOTS..end.div_ceil(BLOCK_SLOTS))
             .map(|block| first.max(block * BLOCK_SLOTS)..end.min((block + 1) * BLOCK_SLOTS))
             .filter(|span| !span.is_empty());
-        let blocks = concurrently(PARALLEL_BLOCKS, spans.map(|span| self.read_block(span, Consistency::Strong))).await;
+        let blocks = try_concurrently(PARALLEL_BLOCKS, spans.map(|at| self.read_block(at, Consistency::Strong))).await;
         if self.fresh_head().await?.is_none_or(|head| head.trim > first) {
             return Ok(None);
         }
         let mut passed = passed.iter().peekable();
         let mut applied = Vec::new();
-        for (slot, entry) in blocks.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+        for (slot, entry) in blocks?.into_iter().flatten() {
             if slot != state.next_slot {
                 break;
             }
@@ -127,14 +132,5 @@ impl Journal {
             return Err(Error::damaged(keys::slot(self.id, state.next_slot), "it is missing"));
         }
         Ok(Some(Replay { applied, state }))
-    }
-
-    async fn trimmed_or_damaged(&self, trim: u64) -> Result<Option<Replay>> {
-        match self.read_head().await? {
-            Some(head) if head.trim == trim && !head.sealed => {
-                Err(Error::damaged(keys::checkpoint(self.id, trim), "it is missing"))
-            }
-            _ => Err(Error::unavailable("the journal was trimmed while it was being read")),
-        }
     }
 }

@@ -8,9 +8,9 @@ use std::ops::Range;
 use wadi_api::Result;
 
 use super::Journal;
-use crate::concurrently;
 use crate::format::keys::{self, TRIM_GUARD_STRIPES};
 use crate::store::{Action, Condition, Update};
+use crate::try_concurrently;
 
 const BELOW: &str = "below";
 const PARALLEL_DELETES: usize = 32;
@@ -31,9 +31,9 @@ impl Journal {
             env.update_item_if(&key, Update::default().set(BELOW, below), is_lower).await
         };
         let stripes = slots.clone().take(TRIM_GUARD_STRIPES as usize);
-        concurrently(PARALLEL_DELETES, stripes.map(raise)).await.into_iter().collect::<Result<(), _>>()?;
+        try_concurrently(PARALLEL_DELETES, stripes.map(raise)).await?;
 
         let delete = |slot| async move { env.delete_item(&keys::slot(self.id, slot)).await };
-        Ok(concurrently(PARALLEL_DELETES, slots.map(delete)).await.into_iter().collect::<Result<(), _>>()?)
+        Ok(try_concurrently(PARALLEL_DELETES, slots.map(delete)).await.map(drop)?)
     }
 }

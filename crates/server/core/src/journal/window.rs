@@ -96,14 +96,7 @@ impl Window {
             taken += extent.bytes as usize;
             before <= bytes
         };
-        Some(
-            extents
-                .range(first..)
-                .map(|(_, extent)| extent)
-                .take_while(within_budget)
-                .take(EXTENTS_MAX)
-                .cloned()
-                .collect(),
-        )
+        let following = extents.range(first..).map(|(_, extent)| extent);
+        Some(following.take_while(within_budget).take(EXTENTS_MAX).cloned().collect())
     }
 }

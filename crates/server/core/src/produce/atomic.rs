@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use wadi_api::limits::{ATOMIC_JOURNALS, REQUEST_BATCHES};
 use wadi_api::produce::{Append, ProduceReply};
-use wadi_api::{Code, Error, Result, limits};
+use wadi_api::{Code, Error, Result};
 
 use super::ROUNDS;
 use super::producers::stale_routing;
@@ -57,14 +58,11 @@ struct JournalWrite<'a> {
 impl Log {
     /// Like [`Self::produce`], but all or none across journals, and a repeat gets the first answer.
     pub async fn produce_once(&self, append: &Append, token: IdempotencyToken) -> Result<ProduceReply> {
-        self.commit_atomic(Atomic { token, staged: &[], append: Some(append), guards: Vec::new() }).await.map_err(
-            |error| match error {
-                AtomicError::Failed(error) => error,
-                AtomicError::Guard(..) => {
-                    Error::new(Code::Internal, "a write with no guards failed one").maybe_written()
-                }
-            },
-        )
+        let atomic = Atomic { token, staged: &[], append: Some(append), guards: Vec::new() };
+        self.commit_atomic(atomic).await.map_err(|error| match error {
+            AtomicError::Failed(error) => error,
+            AtomicError::Guard(..) => Error::new(Code::Internal, "a write with no guards failed one").maybe_written(),
+        })
     }
 
     pub async fn commit_atomic(&self, atomic: Atomic<'_>) -> Result<ProduceReply, AtomicError> {
@@ -103,28 +101,22 @@ impl Log {
                 Ok(writes) => self.attempt(atomic, &writes, in_doubt, deadline_ms).await?,
                 // The request's own records can be routed again.
                 Err(error) if error.code == Code::StaleRouting && own.is_some() && refusals + 1 < ROUNDS => {
-                    Attempted::Refused(Refusal::StaleSettings)
+                    Err(CommitError::Refused(Refusal::StaleSettings))
                 }
                 Err(error) => return Err(error.into()),
             };
             match attempt {
-                Attempted::Committed(reply) => return Ok(reply),
-                Attempted::Refused(Refusal::BelowFloor) if !atomic.staged.is_empty() => {
-                    return Err(Error::new(
-                        Code::UploadExpired,
-                        "a staged upload was not committed in time; send its records again",
-                    )
-                    .into());
+                Ok(reply) => return Ok(reply),
+                Err(CommitError::Refused(Refusal::BelowFloor)) if !atomic.staged.is_empty() => {
+                    let detail = "a staged upload was not committed in time; send its records again";
+                    return Err(Error::new(Code::UploadExpired, detail).into());
                 }
-                Attempted::Refused(refusal) if refusals + 1 >= ROUNDS => {
-                    return Err(CommitError::Refused(refusal).into());
-                }
-                Attempted::Refused(_) => (own, refusals) = (None, refusals + 1),
-                Attempted::Failed(error) if failures + 1 >= ATTEMPTS || !error.retriable => return Err(error.into()),
-                Attempted::Failed(_) => {
+                Err(CommitError::Refused(_)) if refusals + 1 < ROUNDS => (own, refusals) = (None, refusals + 1),
+                Err(CommitError::Failed(error)) if failures + 1 < ATTEMPTS && error.retriable => {
                     failures += 1;
                     self.env().pause(&mut backoff).await;
                 }
+                Err(error) => return Err(error.into()),
             }
         }
     }
@@ -145,8 +137,8 @@ impl Log {
         if !is_alone && commands().any(|command| !command.expected.is_empty()) {
             return Err(Error::invalid("a transaction cannot have expected offsets"));
         }
-        if commands().map(|command| command.batches.len()).sum::<usize>() > limits::REQUEST_BATCHES {
-            return Err(Error::too_large(format!("a transaction may hold {} batches", limits::REQUEST_BATCHES)));
+        if commands().map(|command| command.batches.len()).sum::<usize>() > REQUEST_BATCHES {
+            return Err(Error::too_large(format!("a transaction may hold {REQUEST_BATCHES} batches")));
         }
         let mut writes = Vec::new();
         for (id, parts) in journals {
@@ -164,15 +156,16 @@ impl Log {
             let journal = self.journal(id);
             journal.admit()?;
             let receipt = Some(atomic.token.id);
-            let entry = journal.new_entry(
-                parts.iter().map(|part| Command::Append(AppendCommand { receipt, ..part.command.clone() })).collect(),
-            );
+            let command = |part: &&StagedPart| Command::Append(AppendCommand { receipt, ..part.command.clone() });
+            let entry = journal.new_entry(parts.iter().map(command).collect());
             let conditions = topic.ticket_conditions(parts.iter().filter_map(|part| part.command.object_ms()).min());
             writes.push(JournalWrite { journal, conditions, entry, parts });
         }
         Ok(writes)
     }
 
+    /// The inner error is one that another attempt may get past.
+    ///
     /// On return with anything but a commit, this attempt's records are certainly absent, unless `in_doubt` is set.
     async fn attempt(
         &self,
@@ -180,25 +173,18 @@ impl Log {
         writes: &[JournalWrite<'_>],
         in_doubt: &AtomicBool,
         deadline_ms: i64,
-    ) -> Result<Attempted, AtomicError> {
+    ) -> Result<Result<ProduceReply, CommitError>, AtomicError> {
         if 2 * writes.len() + 1 + atomic.guards.len() > TRANSACTION_ITEMS_MAX {
             return Err(Error::too_large("the transaction touches more than 100 table items").into());
         }
-        let tickets = concurrently(
-            limits::ATOMIC_JOURNALS,
-            writes.iter().map(|write| write.journal.take_ticket(&write.conditions)),
-        )
-        .await;
+        let tickets = writes.iter().map(|write| write.journal.take_ticket(&write.conditions));
+        let tickets = concurrently(ATOMIC_JOURNALS, tickets).await;
         let held: Vec<(&JournalWrite, u64)> =
             writes.iter().zip(&tickets).filter_map(|(write, ticket)| Some((write, *ticket.as_ref().ok()?))).collect();
-        let void_all =
-            || concurrently(limits::ATOMIC_JOURNALS, held.iter().map(|(write, slot)| write.journal.void_own(*slot)));
+        let void_all = || concurrently(ATOMIC_JOURNALS, held.iter().map(|(write, slot)| write.journal.void_own(*slot)));
         if let Some(Err(error)) = tickets.iter().find(|ticket| ticket.is_err()) {
             void_all().await;
-            return Ok(match error.clone() {
-                CommitError::Refused(refusal) => Attempted::Refused(refusal),
-                CommitError::Failed(error) => Attempted::Failed(error),
-            });
+            return Ok(Err(error.clone()));
         }
 
         let entries = held.iter().map(|(write, slot)| ReceiptEntry {
@@ -211,22 +197,17 @@ impl Log {
         let mut actions = vec![receipt.put(&atomic.token, self.env().now_ms())];
         actions.extend(atomic.guards.iter().cloned());
         for (write, slot) in &held {
-            actions.extend([
-                write.journal.put_action(*slot, &write.entry, &write.conditions),
-                write.journal.trim_guard_check(*slot),
-            ]);
+            actions.push(write.journal.put_action(*slot, &write.entry, &write.conditions));
+            actions.push(write.journal.trim_guard_check(*slot));
         }
         in_doubt.store(true, Ordering::SeqCst);
         let Err(failure) = self.env().table.transact(actions).await else {
             for (write, slot) in &held {
                 write.journal.learn(vec![(*slot, write.entry.clone())]).await?;
             }
-            concurrently(
-                limits::ATOMIC_JOURNALS,
-                held.iter().map(|(write, slot)| write.journal.checkpoint_if_due(*slot, deadline_ms)),
-            )
-            .await;
-            return Ok(Attempted::Committed(self.answer(&atomic.token, &receipt, &Item::default()).await?));
+            let checkpoints = held.iter().map(|(write, slot)| write.journal.checkpoint_if_due(*slot, deadline_ms));
+            concurrently(ATOMIC_JOURNALS, checkpoints).await;
+            return Ok(Ok(self.answer(&atomic.token, &receipt, &Item::default()).await?));
         };
 
         void_all().await;
@@ -240,7 +221,7 @@ impl Log {
             _ => false,
         };
         if has_receipt || may_land {
-            return Ok(Attempted::Committed(self.stored_reply(&atomic.token).await?.ok_or(failure)?));
+            return Ok(Ok(self.stored_reply(&atomic.token).await?.ok_or(failure)?));
         }
         in_doubt.store(false, Ordering::SeqCst);
         for (index, reason) in reasons.iter().skip(1).take(atomic.guards.len()).enumerate() {
@@ -248,12 +229,6 @@ impl Log {
                 return Err(AtomicError::Guard(index, item.clone()));
             }
         }
-        Ok(Attempted::Failed(failure.into()))
+        Ok(Err(CommitError::Failed(failure.into())))
     }
-}
-
-enum Attempted {
-    Committed(ProduceReply),
-    Refused(Refusal),
-    Failed(Error),
 }

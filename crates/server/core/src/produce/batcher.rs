@@ -36,12 +36,14 @@ pub(super) struct Attempt {
     pub outcome: Result<Outcome, CommitError>,
 }
 
+type Reply = oneshot::Sender<Result<Vec<Attempt>>>;
+
 struct PendingWrite {
     parts: Vec<Part>,
     bytes: usize,
     entry_bytes: usize,
     deadline_ms: i64,
-    reply: oneshot::Sender<Result<Vec<Attempt>>>,
+    reply: Reply,
 }
 
 #[derive(Default)]
@@ -144,11 +146,7 @@ impl Log {
         }
     }
 
-    async fn flush(
-        &self,
-        target: UploadTarget,
-        writes: Vec<PendingWrite>,
-    ) -> Vec<(oneshot::Sender<Result<Vec<Attempt>>>, Result<Vec<Attempt>>)> {
+    async fn flush(&self, target: UploadTarget, writes: Vec<PendingWrite>) -> Vec<(Reply, Result<Vec<Attempt>>)> {
         let deadline_ms = writes.iter().map(|write| write.deadline_ms).min().unwrap_or(0);
         let (mut parts, mut callers) = (Vec::new(), Vec::new());
         for write in writes {
@@ -176,30 +174,22 @@ impl Log {
             let part = &parts[entry[0].0];
             let (journal, conditions) =
                 (self.journal(part.journal), part.topic.ticket_conditions(entry[0].1.object_ms()));
-            if let [(_, only)] = &entry[..]
+            if let [(index, only)] = &entry[..]
                 && let Some(outcome) = self.answer_without_slot(&journal, only)
             {
-                return entry
-                    .into_iter()
-                    .map(|(index, command)| (index, Attempt { command, outcome: Ok(outcome.clone()) }))
-                    .collect();
+                return vec![(*index, Attempt { command: only.clone(), outcome: Ok(outcome) })];
             }
             // Pipelined requests arrive in any order.
             entry.sort_by_key(|(_, command)| command.batches.first().map(|batch| batch.sequence));
             let commands = entry.iter().map(|(_, command)| Command::Append(command.clone())).collect();
             let outcomes = journal.commit(commands, &conditions, deadline_ms).await;
-            let attempt = |(position, (index, command))| {
-                let outcome = outcomes
-                    .as_ref()
-                    .map(|outcomes: &Vec<Outcome>| Outcome::clone(&outcomes[position]))
-                    .map_err(Clone::clone);
+            let attempt = |(position, (index, command)): (usize, _)| {
+                let outcome = outcomes.as_ref().map(|outcomes| outcomes[position].clone()).map_err(Clone::clone);
                 (index, Attempt { command, outcome })
             };
             entry.into_iter().enumerate().map(attempt).collect::<Vec<_>>()
         };
-        let mut attempts: Vec<_> =
-            concurrently(PARALLEL_COMMITS, entries.into_values().map(commit)).await.into_iter().flatten().collect();
-        attempts.sort_by_key(|(index, _)| *index);
-        attempts.into_iter().map(|(_, attempt)| attempt).collect()
+        let committed = concurrently(PARALLEL_COMMITS, entries.into_values().map(commit)).await;
+        committed.into_iter().flatten().collect::<BTreeMap<_, _>>().into_values().collect()
     }
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 use wadi_api::produce::{Append, Payload, ProduceReply};
-use wadi_api::{Code, Error, Result, limits};
+use wadi_api::{Code, Error, Result, Written, limits};
 
 pub use atomic::{Atomic, AtomicError};
 pub(crate) use batcher::UploadBatcher;
@@ -55,12 +55,8 @@ impl Prepared {
 }
 
 fn place(part: Part, base_offsets: Vec<u64>) -> impl Iterator<Item = Placed> {
-    let topic = part.topic;
-    part.batches.into_iter().zip(base_offsets).map(move |(prepared, base_offset)| Placed {
-        topic: topic.clone(),
-        prepared,
-        base_offset,
-    })
+    let placed = move |(prepared, base_offset)| Placed { topic: part.topic.clone(), prepared, base_offset };
+    part.batches.into_iter().zip(base_offsets).map(placed)
 }
 
 /// The position of every record or batch in the request.
@@ -91,9 +87,8 @@ impl Log {
 
     async fn produce_in(&self, request: RequestGroup, append: &Append) -> Result<ProduceReply> {
         let placed = self.write(append, request).await?;
-        Ok(reply::reply(
-            placed.iter().map(|one| (&*one.topic.name, one.prepared.summary(&append.payload), one.base_offset)),
-        ))
+        let batches = placed.iter().map(|it| (&*it.topic.name, it.prepared.summary(&append.payload), it.base_offset));
+        Ok(reply::reply(batches))
     }
 
     /// Like [`Self::produce`], but answers for each record or batch in request order.
@@ -163,9 +158,7 @@ impl Log {
                 }
             }
             // One part in doubt puts the request in doubt.
-            if let Some(error) =
-                failures.into_iter().min_by_key(|error| error.written != Some(wadi_api::Written::Maybe))
-            {
+            if let Some(error) = failures.into_iter().min_by_key(|error| error.written != Some(Written::Maybe)) {
                 return Err(error);
             }
             if pending.is_empty() {
@@ -189,13 +182,9 @@ impl Log {
         }
         loop {
             let any_cached = !topics.is_empty();
-            let lookups: Vec<_> = names
-                .iter()
-                .filter(|name| !topics.contains_key(**name))
-                .map(|name| self.reload_topic_for_produce(name))
-                .collect();
-            let found: Vec<Arc<Topic>> =
-                futures::stream::iter(lookups).buffered(PARALLEL_LOOKUPS).try_collect().await?;
+            let missing = names.iter().filter(|name| !topics.contains_key(**name));
+            let lookups: Vec<_> = missing.map(|name| self.reload_topic_for_produce(name)).collect();
+            let found: Vec<_> = futures::stream::iter(lookups).buffered(PARALLEL_LOOKUPS).try_collect().await?;
             topics.extend(found.into_iter().map(|topic| (topic.name.clone(), topic)));
             let prepared = prepare::prepare(self.env(), &topics, append, pending);
             let depends_on_settings = match &prepared {

@@ -76,10 +76,8 @@ pub(super) fn prepare(env: &Env, topics: &Topics, append: &Append, pending: &[u3
     }
     let batch_count: usize = parts.parts.values().map(|part| part.batches.len()).sum();
     if batch_count.max(append.expected_offsets.len()) > limits::REQUEST_BATCHES {
-        return Err(Error::too_large(format!(
-            "a request may touch at most {} partitions or batches",
-            limits::REQUEST_BATCHES
-        )));
+        let detail = format!("a request may touch at most {} partitions or batches", limits::REQUEST_BATCHES);
+        return Err(Error::too_large(detail));
     }
     for expected in &append.expected_offsets {
         let topic = parts.topic(&expected.topic)?;
@@ -146,15 +144,9 @@ fn route_records(env: &Env, parts: &mut Parts, records: &[(Arc<str>, NewRecord)]
                     builder.push_new(record, now_ms);
                     sources.push(index);
                 }
-                let max_timestamp = builder.max_timestamp();
-                let batch = builder.finish(Compression::None);
-                part.batches.extend(batch.map(|batch| Prepared {
-                    partition,
-                    batch,
-                    max_timestamp,
-                    sequence: 0,
-                    sources: Arc::new(sources),
-                }));
+                let (max_timestamp, sources) = (builder.max_timestamp(), Arc::new(sources));
+                let prepared = |batch| Prepared { partition, batch, max_timestamp, sequence: 0, sources };
+                part.batches.extend(builder.finish(Compression::None).map(prepared));
             }
         }
     }
@@ -190,14 +182,8 @@ fn check_batches(
             })?;
             part.misrouted |= misrouted;
             part.producer = producer;
-            let sequence = routed.sequence.unwrap_or(0);
-            part.batches.push(Prepared {
-                partition,
-                batch: routed.batch.clone(),
-                max_timestamp,
-                sequence,
-                sources: Arc::new(vec![index]),
-            });
+            let (batch, sequence) = (routed.batch.clone(), routed.sequence.unwrap_or(0));
+            part.batches.push(Prepared { partition, batch, max_timestamp, sequence, sources: Arc::new(vec![index]) });
             Ok(())
         };
         check().map_err(|error: Error| error.in_batch(index as usize))?;
@@ -208,10 +194,8 @@ fn check_batches(
 /// `count` is how many of the request's batches so far are for this partition.
 fn check_framing(routed: &RoutedBatch, producer: Option<ProducerId>, count: usize) -> Result<()> {
     if routed.batch.size() > limits::FETCH_BYTES {
-        return Err(Error::too_large(format!(
-            "a batch may have {} bytes, so that it fits a fetch",
-            limits::FETCH_BYTES
-        )));
+        let detail = format!("a batch may have {} bytes, so that it fits a fetch", limits::FETCH_BYTES);
+        return Err(Error::too_large(detail));
     }
     if producer.is_some() != routed.sequence.is_some() {
         return Err(Error::invalid("a batch needs a sequence if the request has a producer, and only then"));
@@ -220,9 +204,8 @@ fn check_framing(routed: &RoutedBatch, producer: Option<ProducerId>, count: usiz
         return Err(Error::invalid(format!("a sequence must be below {SEQUENCE_MODULUS}")));
     }
     if producer.is_some() && count > BATCHES_REMEMBERED {
-        return Err(Error::invalid(format!(
-            "a producer may send {BATCHES_REMEMBERED} batches for a partition at once"
-        )));
+        let detail = format!("a producer may send {BATCHES_REMEMBERED} batches for a partition at once");
+        return Err(Error::invalid(detail));
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::prepare::Part;
 use crate::format::{AppendCommand, Command, Source, keys};
 use crate::journal::{CommitError, Journal, Outcome, Rejection, TicketConditions};
 use crate::store::{Condition, TableError, Update};
-use crate::{Backoff, Log, concurrently};
+use crate::{Backoff, Log, try_concurrently};
 
 const EPOCH: &str = "epoch";
 const RENEWED_FROM: &str = "renewed_from";
@@ -38,10 +38,9 @@ impl Log {
             };
             let producer = ProducerId { id, epoch };
             let conditions = TicketConditions::default();
-            let fences = journals
-                .iter()
-                .map(|journal| journal.commit(vec![Command::Fence(producer)], &conditions, self.deadline_ms()));
-            concurrently(32, fences).await.into_iter().try_for_each(|fenced| fenced.map(drop))?;
+            let fence = || vec![Command::Fence(producer)];
+            let fences = journals.iter().map(|journal| journal.commit(fence(), &conditions, self.deadline_ms()));
+            try_concurrently(32, fences).await?;
             Ok(producer)
         })
         .await
@@ -56,11 +55,8 @@ impl Log {
             let unchanged = known.map_or(Condition::Absent, |epoch| Condition::Equals(EPOCH, epoch.into()));
             let epoch =
                 u32::try_from(known.unwrap_or(0) + 1).map_err(|_| Error::damaged(&key, "its epoch is out of range"))?;
-            match env
-                .table
-                .update(&key, Update::default().set(EPOCH, i64::from(epoch)).remove(RENEWED_FROM), unchanged)
-                .await
-            {
+            let update = Update::default().set(EPOCH, i64::from(epoch)).remove(RENEWED_FROM);
+            match env.table.update(&key, update, unchanged).await {
                 Ok(_) => return Ok(epoch),
                 Err(error @ TableError::Refused(_)) => return Err(error.into()),
                 Err(_) => env.pause(&mut backoff).await,
@@ -75,7 +71,7 @@ impl Log {
         let update = Update::default().set(EPOCH, i64::from(epoch)).set(RENEWED_FROM, i64::from(own));
         let is_own = |name| Condition::Equals(name, i64::from(own).into());
         let is_newest = Condition::Any(vec![is_own(EPOCH), is_own(RENEWED_FROM)]);
-        match self.env().retry(|| self.env().table.update(&key, update.clone(), is_newest.clone())).await {
+        match self.env().update_item(&key, update, is_newest).await {
             Ok(_) => Ok(epoch),
             Err(TableError::ConditionFailed(_)) => Err(Rejection::Fenced.in_topic("")),
             Err(error) => Err(error.into()),
@@ -156,9 +152,6 @@ impl Log {
 }
 
 pub(super) fn stale_routing(topic: &str) -> Error {
-    Error::new(
-        Code::StaleRouting,
-        format!("the partitioning of topic {topic:?} has changed since these records were routed"),
-    )
-    .with(|facts| facts.topic = Some(topic.into()))
+    let detail = format!("the partitioning of topic {topic:?} has changed since these records were routed");
+    Error::new(Code::StaleRouting, detail).with(|facts| facts.topic = Some(topic.into()))
 }

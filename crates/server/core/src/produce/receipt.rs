@@ -12,7 +12,7 @@ use super::reply::{BatchSummary, reply};
 use crate::format::{JournalId, ReceiptId, Stored, keys};
 use crate::journal::{Applied, Outcome};
 use crate::store::{Action, Condition, EXPIRES, Item, Update};
-use crate::{Log, concurrently};
+use crate::{Log, concurrently, try_concurrently};
 
 /// Covers the skew between the clock that stores a receipt and one that reads it.
 const SKEW_SECONDS: i64 = 300;
@@ -72,11 +72,8 @@ impl Receipt {
     pub fn put(&self, token: &IdempotencyToken, now_ms: i64) -> Action {
         let now = now_ms / 1000;
         let item = self.to_item().with(EXPIRES, now + limits::IDEMPOTENCY_SECONDS + SKEW_SECONDS);
-        Action::Put(
-            keys::receipt(token.id),
-            item,
-            Condition::Any(vec![Condition::Absent, Condition::Below(EXPIRES, now)]),
-        )
+        let is_free = Condition::Any(vec![Condition::Absent, Condition::Below(EXPIRES, now)]);
+        Action::Put(keys::receipt(token.id), item, is_free)
     }
 }
 
@@ -85,11 +82,8 @@ impl Log {
     pub async fn stored_reply(&self, token: &IdempotencyToken) -> Result<Option<ProduceReply>> {
         let key = keys::receipt(token.id);
         let now = self.env().now_ms() / 1000;
-        let Some(item) =
-            self.env().get_item(&key).await?.filter(|item| !Condition::Below(EXPIRES, now).holds(Some(item)))
-        else {
-            return Ok(None);
-        };
+        let is_live = |item: &Item| !Condition::Below(EXPIRES, now).holds(Some(item));
+        let Some(item) = self.env().get_item(&key).await?.filter(is_live) else { return Ok(None) };
         let receipt = Receipt::from_item(&key, &item)?;
         if receipt.fingerprint != token.fingerprint {
             return Err(Error::new(Code::IdempotencyKeyReused, "this idempotency key was used for another request")
@@ -110,12 +104,8 @@ impl Log {
             for (summaries, outcome) in entry.summaries.iter().zip(outcomes.map_err(Error::maybe_written)?) {
                 // Only a conditional append can be rejected, and it has no other command.
                 let base_offsets = outcome.map_err(|rejection| rejection.in_topic(&entry.topic))?;
-                batches.extend(
-                    summaries
-                        .iter()
-                        .zip(base_offsets)
-                        .map(|(summary, base_offset)| (&*entry.topic, *summary, base_offset)),
-                );
+                let placed = summaries.iter().zip(base_offsets);
+                batches.extend(placed.map(|(summary, base_offset)| (&*entry.topic, *summary, base_offset)));
             }
         }
         Ok(reply(batches.into_iter()))
@@ -128,10 +118,8 @@ impl Log {
         }
         if let Some(applied) = self.journal(entry.journal).applied(entry.slot).await? {
             if applied.receipt != Some(token.id) {
-                return Err(Error::damaged(
-                    keys::slot(entry.journal, entry.slot),
-                    format_args!("it is not the entry that {key} names"),
-                ));
+                let slot = keys::slot(entry.journal, entry.slot);
+                return Err(Error::damaged(slot, format_args!("it is not the entry that {key} names")));
             }
             return Ok(applied.outcomes);
         }
@@ -147,8 +135,8 @@ impl Log {
         let copies = applied.iter().filter_map(|applied| {
             let key = keys::receipt(applied.receipt?);
             let update = Update::default().set(&outcomes_attribute(journal, applied.slot), applied.outcomes.seal());
-            Some(async move { Ok(env.update_item_if(&key, update, Condition::Exists).await?) })
+            Some(async move { env.update_item_if(&key, update, Condition::Exists).await })
         });
-        concurrently(32, copies).await.into_iter().collect()
+        Ok(try_concurrently(32, copies).await.map(drop)?)
     }
 }

@@ -18,14 +18,9 @@ pub(super) fn reply<'a>(batches: impl Iterator<Item = (&'a str, BatchSummary, u6
     batches.sort_by_key(|(topic, summary, base_offset)| (summary.position, *topic, summary.partition, *base_offset));
     let mut acks: Vec<BatchAck> = Vec::new();
     for (topic, BatchSummary { partition, records, position }, base_offset) in batches {
-        match acks.last_mut() {
-            Some(last)
-                if position.is_none()
-                    && (&*last.topic, last.partition, last.base_offset + u64::from(last.count))
-                        == (topic, partition, base_offset) =>
-            {
-                last.count += records;
-            }
+        let end_of = |ack: &BatchAck| (ack.partition, ack.base_offset + u64::from(ack.count));
+        match acks.last_mut().filter(|last| position.is_none() && last.topic == topic) {
+            Some(last) if end_of(last) == (partition, base_offset) => last.count += records,
             _ => acks.push(BatchAck { topic: topic.into(), partition, base_offset, count: records }),
         }
     }

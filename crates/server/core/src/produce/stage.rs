@@ -75,10 +75,8 @@ impl Log {
 
 pub(super) fn check_journal_count(count: usize) -> Result<()> {
     if count > limits::ATOMIC_JOURNALS {
-        return Err(Error::too_large(format!(
-            "an atomic write may span {} journals, not {count}",
-            limits::ATOMIC_JOURNALS
-        )));
+        let detail = format!("an atomic write may span {} journals, not {count}", limits::ATOMIC_JOURNALS);
+        return Err(Error::too_large(detail));
     }
     Ok(())
 }

@@ -4,7 +4,6 @@ mod hedged;
 mod item;
 mod latency;
 mod object;
-mod pages;
 mod quorum;
 pub mod rules;
 mod table;
@@ -13,7 +12,6 @@ mod versioned;
 pub use hedged::Hedged;
 pub use item::{Condition, EXPIRES, Item, Key, Update, Value};
 pub use object::{ObjectError, ObjectInfo, ObjectPage, ObjectStore};
-pub use pages::Pages;
 pub use quorum::Quorum;
 pub use table::{
     Action, Cancellation, Consistency, ITEM_BYTES_MAX, Page, Query, TRANSACTION_ITEMS_MAX, Table, TableError,

@@ -83,7 +83,7 @@ impl Quorum {
 
     fn order(&self, key: &str) -> Vec<usize> {
         let (count, now_ms) = (self.zones.len(), self.clock.now_ms());
-        let hash = crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32Iscsi, key.as_bytes()) as usize;
+        let hash = wadi_api::batch::crc32c(key.as_bytes()) as usize;
         let mut order: Vec<_> = (0..count).map(|step| (hash % count + step) % count).collect();
         order.sort_by_cached_key(|zone| self.zones[*zone].is_suspect(now_ms));
         order
@@ -125,11 +125,10 @@ impl Quorum {
             heard.push(zone);
             match &outcome {
                 Err(ObjectError::Failed(_) | ObjectError::Throttled) => self.zones[zone].strike(now_ms),
-                Err(_) => self.zones[zone].clear(),
-                Ok(_) => {
-                    self.zones[zone].clear();
-                    self.latency.observe(transfer, now_ms - start_ms);
-                }
+                _ => self.zones[zone].clear(),
+            }
+            if outcome.is_ok() {
+                self.latency.observe(transfer, now_ms - start_ms);
             }
             match outcome {
                 // A bad range is an answer: only a zone that holds the object can give it.

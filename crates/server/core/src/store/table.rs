@@ -11,15 +11,16 @@ use super::{Condition, Item, Key, StoreError, Update};
 pub const ITEM_BYTES_MAX: usize = 400 * 1024;
 pub const TRANSACTION_ITEMS_MAX: usize = 100;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Consistency {
+    #[default]
     Strong,
     /// Half the price, and may be stale.
     Eventual,
 }
 
 /// The items of one partition key whose sort keys lie in an inclusive range.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Query {
     pub pk: String,
     pub from: Option<String>,
@@ -33,15 +34,11 @@ pub struct Query {
 
 impl Query {
     pub fn all(pk: impl Into<String>) -> Self {
-        Self {
-            pk: pk.into(),
-            from: None,
-            to: None,
-            descending: false,
-            limit: None,
-            consistency: Consistency::Strong,
-            after: None,
-        }
+        Self { pk: pk.into(), ..Self::default() }
+    }
+
+    pub fn starting_at(first: Key) -> Self {
+        Self::all(first.pk).from(first.sk)
     }
 
     pub fn from(self, sk: impl Into<String>) -> Self {

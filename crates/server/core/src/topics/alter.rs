@@ -5,8 +5,9 @@
 
 use std::collections::BTreeSet;
 
+use wadi_api::batch::crc32c;
 use wadi_api::fetch::{FetchRequest, PartitionRequest, Position};
-use wadi_api::routing::Router;
+use wadi_api::routing::{Router, murmur2};
 use wadi_api::topic::{AlterOptions, Altered, KeyAction, TopicChange, TopicConfig, TopicSettings};
 use wadi_api::{Code, Error, Result};
 
@@ -15,7 +16,7 @@ use super::create::share;
 use crate::format::{JournalId, keys};
 use crate::journal::Mark;
 use crate::store::Action;
-use crate::{Backoff, Log, concurrently};
+use crate::{Backoff, Log, try_concurrently};
 
 /// How many of a topic's latest records a dry run looks at.
 const SAMPLED_RECORDS: u64 = 10_000;
@@ -56,9 +57,8 @@ impl Log {
                     }
                 }
                 let journals = altered.iter().flat_map(|topic| topic.journal_ids().map(|id| (id, topic.version)));
-                let raised =
-                    concurrently(PARALLEL_JOURNALS, journals.map(|(id, version)| self.retire_settings(id, version)));
-                raised.await.into_iter().collect::<Result<()>>()?;
+                let raises = journals.map(|(id, version)| self.retire_settings(id, version));
+                try_concurrently(PARALLEL_JOURNALS, raises).await?;
                 break changes;
             };
             let topic = self.describe(&*self.reload_topic(name).await?).await?;
@@ -138,9 +138,7 @@ impl Log {
                     let record = record?;
                     let (old, new) = (topic.router.partition_key(&record), router.partition_key(&record));
                     let moves = topic.router.route_key(old.as_deref()) != router.route_key(new.as_deref());
-                    keys.extend(
-                        old.or(new).map(|key| (wadi_api::routing::murmur2(&key), wadi_api::batch::crc32c(&key), moves)),
-                    );
+                    keys.extend(old.or(new).map(|key| (murmur2(&key), crc32c(&key), moves)));
                 }
             }
         }

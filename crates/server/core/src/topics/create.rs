@@ -30,10 +30,8 @@ pub(super) fn share(from: &TopicConfig, to: &mut TopicConfig) {
 impl Peers {
     pub fn check_joining(&self, config: &TopicConfig) -> Result<()> {
         if self.topics.len() >= limits::COPARTITIONED_TOPICS {
-            return Err(Error::invalid(format!(
-                "at most {} topics can be co-partitioned",
-                limits::COPARTITIONED_TOPICS
-            )));
+            let detail = format!("at most {} topics can be co-partitioned", limits::COPARTITIONED_TOPICS);
+            return Err(Error::invalid(detail));
         }
         let Some(peer) = self.topics.first() else { return Ok(()) };
         let mut required = config.clone();
@@ -88,18 +86,10 @@ impl Log {
                         peers.check_joining(&config)?;
                         let id = TopicId(self.env().random_bytes());
                         own_ids.push(id);
-                        let routing_version = self.env().now_ms() as u64;
+                        let (name, routing_version) = (name.to_owned(), self.env().now_ms() as u64);
                         let router = Router::new(&config);
-                        let topic = Topic {
-                            name: name.into(),
-                            id,
-                            version: 1,
-                            routing_version,
-                            deleted_ms: None,
-                            config,
-                            router,
-                        };
-                        let item = Action::Put(keys::topic(name), topic.to_item(), Condition::Absent);
+                        let topic = Topic { name, id, version: 1, routing_version, deleted_ms: None, config, router };
+                        let item = Action::Put(keys::topic(&topic.name), topic.to_item(), Condition::Absent);
                         // A purged topic leaves its trim guards, so a late copy of this cannot bring it back.
                         let unused = Action::Check(keys::trim_guard(topic.journal_of(0), 0), Condition::Absent);
                         let actions =
@@ -145,10 +135,8 @@ impl Log {
     pub(super) async fn peers(&self, set: Option<&str>, except: &str) -> Result<Peers> {
         let Some(set) = set else { return Ok(Peers::default()) };
         let key = keys::copartitions();
-        let unchanged = match self.env().get_item(&key).await?.and_then(|item| item.number(REVISION)) {
-            Some(revision) => Condition::Equals(REVISION, revision.into()),
-            None => Condition::Absent,
-        };
+        let revision = self.env().get_item(&key).await?.and_then(|item| item.number(REVISION));
+        let unchanged = revision.map_or(Condition::Absent, |revision| Condition::Equals(REVISION, revision.into()));
         let mut topics = self.list_topics().await?;
         topics.retain(|topic| topic.name != except && topic.config.copartition.as_deref() == Some(set));
         Ok(Peers { topics, guard: Some(Action::Update(key, Update::default().increase(REVISION, 1), unchanged)) })

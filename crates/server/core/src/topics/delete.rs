@@ -9,7 +9,7 @@ use super::Topic;
 use crate::format::{Command, JournalId, keys};
 use crate::journal::{CommitError, Journal, TicketConditions};
 use crate::store::{Action, Condition};
-use crate::{Backoff, Log, concurrently};
+use crate::{Backoff, Log, try_concurrently};
 
 impl Log {
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
@@ -34,8 +34,7 @@ impl Log {
     /// Takes a topic from the catalog whose `deleted_ms` is set. It outlasts passing failures, so give it a deadline.
     pub async fn finish_deletion(&self, topic: &Topic) -> Result<()> {
         self.0.topics.lock().pop(&topic.name);
-        let sealed = concurrently(topic.config.journals as usize, topic.journal_ids().map(|id| self.seal(id)));
-        sealed.await.into_iter().collect::<Result<()>>()?;
+        try_concurrently(topic.config.journals as usize, topic.journal_ids().map(|id| self.seal(id))).await?;
         let mut backoff = Backoff::new(20, 500);
         loop {
             let deleted_topic = Topic { deleted_ms: Some(self.env().now_ms()), ..topic.clone() };
@@ -67,14 +66,8 @@ impl Log {
             if journal.inspect(|state| state.sealed) {
                 return Ok(());
             }
-            match journal
-                .commit(
-                    vec![Command::Seal],
-                    &TicketConditions { seal: true, ..TicketConditions::default() },
-                    self.deadline_ms(),
-                )
-                .await
-            {
+            let conditions = TicketConditions { seal: true, ..TicketConditions::default() };
+            match journal.commit(vec![Command::Seal], &conditions, self.deadline_ms()).await {
                 Err(CommitError::Failed(error)) if error.retriable => self.env().pause(&mut backoff).await,
                 Err(CommitError::Failed(error)) if error.code != Code::UnknownTopic => return Err(error),
                 // Sealed now, or already purged by someone who finished first.
@@ -95,13 +88,8 @@ impl Log {
                 return Err(crate::fetch::out_of_range(name, partition, before, &counters));
             }
             if before > counters.start_offset {
-                journal
-                    .commit(
-                        vec![Command::Truncate { partition, before }],
-                        &TicketConditions::default(),
-                        self.deadline_ms(),
-                    )
-                    .await?;
+                let commands = vec![Command::Truncate { partition, before }];
+                journal.commit(commands, &TicketConditions::default(), self.deadline_ms()).await?;
             }
             let counters = journal.counters(partition);
             Ok(PartitionOffsets { partition, start_offset: counters.start_offset, end_offset: counters.next_offset })

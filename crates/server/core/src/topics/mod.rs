@@ -17,7 +17,7 @@ use wadi_api::{Code, Error, Result};
 use crate::format::{JournalId, Stored, TopicId, keys};
 use crate::journal::{Journal, TicketConditions};
 use crate::store::{Condition, Item, Key, Query};
-use crate::{Log, concurrently};
+use crate::{Log, try_concurrently};
 
 /// Differs between any two states of any two topics of one name.
 const REVISION: &str = "revision";
@@ -107,12 +107,8 @@ impl Topic {
 
     /// The ticket conditions of an append routed by these settings.
     pub(crate) fn ticket_conditions(&self, object_ms: Option<i64>) -> TicketConditions {
-        TicketConditions {
-            version: Some(self.version),
-            object_ms,
-            wake: self.config.fanout.then(|| self.name.clone()),
-            seal: false,
-        }
+        let wake = self.config.fanout.then(|| self.name.clone());
+        TicketConditions { version: Some(self.version), object_ms, wake, seal: false }
     }
 }
 
@@ -188,18 +184,13 @@ impl Log {
             let counters = journals[topic.config.journal_of(partition) as usize].counters(partition);
             PartitionOffsets { partition, start_offset: counters.start_offset, end_offset: counters.next_offset }
         };
-        Ok(TopicDescription {
-            summary: topic.summary(),
-            partitions: (0..topic.config.partitions).map(offsets).collect(),
-        })
+        let partitions = (0..topic.config.partitions).map(offsets).collect();
+        Ok(TopicDescription { summary: topic.summary(), partitions })
     }
 
     async fn refresh_journals(&self, topic: &Topic) -> Result<Vec<Arc<Journal>>> {
         let journals: Vec<_> = topic.journal_ids().map(|id| self.journal(id)).collect();
-        concurrently(journals.len().max(1), journals.iter().map(|journal| journal.refresh()))
-            .await
-            .into_iter()
-            .collect::<Result<()>>()?;
+        try_concurrently(journals.len().max(1), journals.iter().map(|journal| journal.refresh())).await?;
         if journals.iter().any(|journal| journal.is_dead()) {
             return Err(Error::unknown_topic(&topic.name));
         }

@@ -7,9 +7,9 @@ use wadi_api::group::{
 };
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result};
-use wadi_core::concurrently;
 use wadi_core::format::keys;
 use wadi_core::store::{Action, Condition, Query, Versioned};
+use wadi_core::try_concurrently;
 
 use super::classic::live_members;
 use super::commit::Snapshot;
@@ -35,7 +35,7 @@ impl Groups {
         let list = async {
             let listed = self.env().query_items(Query::all(keys::GROUPS)).await?;
             let names: Vec<String> = listed.into_iter().map(|(key, _)| key.sk).filter(|name| is_wanted(name)).collect();
-            concurrently(32, names.into_iter().map(summarize)).await.into_iter().collect()
+            try_concurrently(32, names.into_iter().map(summarize)).await
         };
         self.log.in_time(list).await
     }
@@ -57,11 +57,8 @@ impl Groups {
         members.extend(roster.members.iter().map(|(member_index, member)| {
             let topics = owned.remove(member_index).into_iter().flatten();
             let assignment = topics.map(|(topic, partitions)| Partitions { topic: topic.into(), partitions }).collect();
-            MemberDescription {
-                member: member.settings.name.clone(),
-                expires_ms: pages.expires_ms(member.id),
-                assignment,
-            }
+            let expires_ms = pages.expires_ms(member.id);
+            MemberDescription { member: member.settings.name.clone(), expires_ms, assignment }
         }));
         members.retain(|member| member.expires_ms > self.env().now_ms());
         members.sort_by(|one, other| one.member.cmp(&other.member));
@@ -108,7 +105,7 @@ impl Groups {
             }));
         }
         let behind = partitions.iter_mut().filter(|lag| lag.lag_records > 0);
-        concurrently(64, behind.map(|lag| self.time_lag(lag))).await.into_iter().collect::<Result<()>>()?;
+        try_concurrently(64, behind.map(|lag| self.time_lag(lag))).await?;
         let rebalancing = protocol == Protocol::Poll
             && snapshot.roster.partitions().any(|(_, one)| one.owner.map(|owner| owner.member_index) != one.target);
         Ok(GroupDescription { name: group.into(), protocol, rebalancing, members, partitions })

@@ -56,10 +56,10 @@ pub fn assign(roster: &mut Roster, sets: &BTreeMap<u8, String>) {
 
     roster.partitions_mut().for_each(|(_, partition)| partition.target = None);
     for bundle in &bundles {
-        for (member, number) in
-            bundle.held.iter().flat_map(|(member, held)| held.iter().map(move |number| (member, number)))
-        {
-            bundle.topics.iter().for_each(|topic| roster.topics[*topic].partitions[*number].target = Some(*member));
+        for (member, held) in &bundle.held {
+            for topic in &bundle.topics {
+                held.iter().for_each(|number| roster.topics[*topic].partitions[*number].target = Some(*member));
+            }
         }
     }
 }

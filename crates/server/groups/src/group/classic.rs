@@ -11,7 +11,7 @@ use wadi_api::group::{Classic, ClassicMember, ClassicVersion, ClassicView, Parti
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result, limits};
 use wadi_core::format::{Stored, keys};
-use wadi_core::store::{Condition, EXPIRES, Item, Versioned};
+use wadi_core::store::{Condition, EXPIRES, Item, TableError, Versioned};
 
 use super::roster::{Roster, advance};
 use crate::Groups;
@@ -91,10 +91,8 @@ fn check(state: &Classic) -> Result<()> {
     for member in &state.members {
         check_member_id(&member.id)?;
         if !seen.insert(&member.id) || member.lease_ms > LEASE_MS_MAX {
-            return Err(Error::invalid(format!(
-                "member {:?} is listed twice, or has a lease of over a day",
-                member.id
-            )));
+            let detail = format!("member {:?} is listed twice, or has a lease of over a day", member.id);
+            return Err(Error::invalid(detail));
         }
     }
     if Document::default().followed_by(state, limits::TIMESTAMP_MAX).seal().len() > limits::CLASSIC_BYTES {
@@ -172,10 +170,8 @@ impl Groups {
         let beat = async {
             let stamp = env.retry(|| env.table.put(&key, item.clone(), is_later.clone()));
             match futures::join!(stamp, Versioned::<Document>::read(env, keys::classic(group))) {
-                (Ok(()) | Err(wadi_core::store::TableError::ConditionFailed(_)), document) => {
-                    Ok(ClassicVersion { version: document?.version, now_ms })
-                }
-                (Err(error), _) => Err(error.into()),
+                (Err(error), _) if !matches!(error, TableError::ConditionFailed(_)) => Err(error.into()),
+                (_, document) => Ok(ClassicVersion { version: document?.version, now_ms }),
             }
         };
         self.log.in_time(beat).await

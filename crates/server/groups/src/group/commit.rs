@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use wadi_api::group::{Commit, Committed, Offset};
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result, limits};
-use wadi_core::concurrently;
 use wadi_core::format::keys;
 use wadi_core::store::{Action, Versioned};
+use wadi_core::try_concurrently;
 
 use super::cursor::PollCursor;
 use super::roster::{OffsetPages, Roster, advance};
@@ -179,8 +179,8 @@ impl Groups {
     }
 
     pub(super) async fn offsets_in(&self, Snapshot { roster, pages }: &Snapshot) -> Result<Vec<Offset>> {
-        let topics = concurrently(16, roster.topics.iter().map(|tracked| live_topic(&self.log, &tracked.name))).await;
-        let topics = topics.into_iter().collect::<Result<Vec<_>>>()?;
+        let lookups = roster.topics.iter().map(|tracked| live_topic(&self.log, &tracked.name));
+        let topics = try_concurrently(16, lookups).await?;
         let offsets = roster.partitions().filter_map(|(at, partition)| {
             let tracked = roster.topic(at);
             topics[usize::from(at.0)].as_ref().filter(|topic| topic.id == tracked.id)?;

@@ -73,11 +73,11 @@ impl Groups {
                 continue;
             };
             let told = describe(&view, &mut membership);
-            if membership.missing.len() == view.member.topics.len() && !view.is_gone() {
+            if membership.missing.len() == view.member.topics.len() && !view.has_left {
                 return Err(Error::unknown_topic(&membership.missing[0]));
             }
             let has_news = poll.commit.is_some() && told != cursor.told;
-            let is_over = !env.within(started_ms, wait_ms) || poll.max_records == Some(0) || view.is_gone();
+            let is_over = !env.within(started_ms, wait_ms) || poll.max_records == Some(0) || view.has_left;
             if !read.partitions.is_empty() || has_news || is_over {
                 membership.lease_ms = (view.expires_ms - env.now_ms()).max(0) as u64;
                 cursor.told = told;
@@ -197,8 +197,8 @@ fn describe(view: &MemberView, membership: &mut Membership) -> u32 {
     let meant = view.roster.partitions().filter(|(_, partition)| partition.target == Some(view.number));
     let subscribed = view.member.topics.iter().map(|topic_index| view.roster.topic((*topic_index, 0)));
     membership.member.clone_from(&view.member.settings.name);
-    membership.pending = meant.filter(|(at, _)| !owns(at) && !view.is_gone()).count() as u32;
-    membership.idle = topics.is_empty() && membership.pending == 0 && !view.is_gone();
+    membership.pending = meant.filter(|(at, _)| !owns(at) && !view.has_left).count() as u32;
+    membership.idle = topics.is_empty() && membership.pending == 0 && !view.has_left;
     membership.assignment = topics.into_values().collect();
     membership.missing = subscribed.filter(|topic| topic.partitions.is_empty()).map(|t| t.name.clone()).collect();
     summary.extend([1, u8::from(membership.idle)]);

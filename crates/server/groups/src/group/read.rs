@@ -8,10 +8,10 @@ use futures::future::{pending, select_all};
 use wadi_api::fetch::{FetchRequest, Fetched, PartitionReply, Position};
 use wadi_api::group::{Expired, Poll};
 use wadi_api::{Code, Result, limits};
-use wadi_core::concurrently;
 use wadi_core::env::Metric;
 use wadi_core::format::{Stored, keys};
 use wadi_core::store::Consistency;
+use wadi_core::try_concurrently;
 
 use super::roster::{PartitionRef, Roster};
 use super::view::MemberView;
@@ -53,9 +53,9 @@ impl Groups {
         let page_of = |at: &PartitionRef| view.held[at].owner.page;
         if refs.iter().any(|at| page_of(at) != page_of(&refs[0])) {
             let probes: Vec<_> = refs.chunks(limits::FETCH_PARTITIONS).map(|refs| request(view, refs)).collect();
-            let probed = concurrently(probes.len(), probes.iter().map(|probe| self.log.fetch(probe))).await;
+            let probed = try_concurrently(probes.len(), probes.iter().map(|probe| self.log.fetch(probe))).await?;
             let mut ready = BTreeSet::new();
-            for (at, reply) in refs.iter().zip(probed.into_iter().collect::<Result<Vec<_>>>()?.iter().flatten()) {
+            for (at, reply) in refs.iter().zip(probed.iter().flatten()) {
                 ends.extend(reply.result.iter().map(|fetched| (*at, fetched.end_offset)));
                 let is_idle = reply.result.as_ref().is_ok_and(|fetched| fetched.offset >= fetched.end_offset);
                 ready.extend((!is_idle).then(|| page_of(at)));
@@ -80,8 +80,7 @@ impl Groups {
             }
         }
         // A reply that is cut short must not always favour the same partitions.
-        let first = self.env().random.next_u64() as usize % read.partitions.len().max(1);
-        read.partitions.rotate_left(first);
+        self.env().rotate_randomly(&mut read.partitions);
         let lag: u64 = ends.iter().map(|(at, end)| end.saturating_sub(view.held[at].committed)).sum();
         self.env().metrics.record(Metric::GroupLagRecords, lag as f64);
         Ok(Some(read))

@@ -169,9 +169,7 @@ impl Groups {
             return Ok(());
         };
         // Where a group starts is fixed before anything is read, so that a crash cannot make `latest` skip.
-        for (topic_index, topic) in
-            topic_indexes.iter().filter(|(topic_index, _)| !change.next.is_subscribed(*topic_index))
-        {
+        for (topic_index, topic) in topic_indexes.iter().filter(|(index, _)| !change.next.is_subscribed(*index)) {
             let (starts, tracked) =
                 (resolve(&self.log, topic, join.from).await?, &mut next.topics[usize::from(*topic_index)]);
             tracked.metadata.clear();
@@ -183,8 +181,7 @@ impl Groups {
         if let Some((member_index, _)) = rival {
             change.evict(member_index);
         }
-        let member_index =
-            (0..).find(|member_index| !change.next.members.contains_key(member_index)).expect("members are limited");
+        let member_index = (0..).find(|index| !change.next.members.contains_key(index)).expect("members are limited");
         let topics = topic_indexes.into_iter().map(|(topic_index, _)| topic_index).collect();
         change.next.members.insert(member_index, Member { id, settings: join.settings.clone(), topics, pages: 1 });
         let admitted = OffsetPage { expires_ms: change.now_ms + join.settings.lease_ms, ..OffsetPage::default() };
@@ -247,11 +244,8 @@ impl Change<'_> {
                 owner.revoked_ms = is_revoked.then(|| owner.revoked_ms.unwrap_or(self.now_ms));
                 continue;
             }
-            let Some((member_index, member)) =
-                partition.target.and_then(|member_index| Some((member_index, members.get_mut(&member_index)?)))
-            else {
-                continue;
-            };
+            let Some(member_index) = partition.target else { continue };
+            let Some(member) = members.get_mut(&member_index) else { continue };
             let has_room = |page: &u8| filled.get(&(member_index, *page)).is_none_or(|count| *count < PAGE_PARTITIONS);
             // A member's pages must fit the transaction that evicts it.
             let Some(page) = (0..PAGE_ACTIONS as u8 - 1).find(has_room) else { continue };

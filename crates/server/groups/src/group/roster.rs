@@ -150,10 +150,7 @@ impl Roster {
     }
 
     pub fn named(&self, name: &str) -> Option<(u16, &Member)> {
-        self.members
-            .iter()
-            .find(|(_, member)| member.settings.name == name)
-            .map(|(member_index, member)| (*member_index, member))
+        self.members.iter().find(|(_, member)| member.settings.name == name).map(|(index, member)| (*index, member))
     }
 
     pub fn is_subscribed(&self, topic_index: u8) -> bool {
@@ -195,17 +192,14 @@ impl Roster {
     }
 
     fn make_room(&mut self, tracked: TrackedTopic) -> Result<u8> {
-        let is_free =
-            |topic_index: &u8| self.topic((*topic_index, 0)).partitions.is_empty() && !self.is_subscribed(*topic_index);
-        let free = (0..self.topics.len() as u8).find(is_free);
-        if free.is_none() && self.topics.len() >= limits::GROUP_TOPICS {
-            return Err(no_room(&tracked.name));
-        }
-        match free {
-            Some(topic_index) => self.topics[usize::from(topic_index)] = tracked,
+        let is_free = |index: &u8| self.topic((*index, 0)).partitions.is_empty() && !self.is_subscribed(*index);
+        let topic_index = (0..self.topics.len() as u8).find(is_free).map_or(self.topics.len(), usize::from);
+        match self.topics.get_mut(topic_index) {
+            Some(free) => *free = tracked,
+            None if topic_index >= limits::GROUP_TOPICS => return Err(no_room(&tracked.name)),
             None => self.topics.push(tracked),
         }
-        Ok(free.unwrap_or(self.topics.len() as u8 - 1))
+        Ok(topic_index as u8)
     }
 }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_api::group::Offset;
 use wadi_api::{Code, Error, Result};
-use wadi_core::concurrently;
 use wadi_core::env::Env;
 use wadi_core::format::keys;
 use wadi_core::store::{Action, Versioned};
+use wadi_core::try_concurrently;
 
 use super::cursor::PollCursor;
 use super::roster::{Member, OffsetPage, OffsetPages, Owner, PartitionRef, Roster};
@@ -22,7 +22,7 @@ pub struct MemberView {
     pub expires_ms: i64,
     pages: Vec<Versioned<OffsetPage>>,
     changed: BTreeSet<u8>,
-    has_left: bool,
+    pub has_left: bool,
 }
 
 /// A partition that the roster gives to the member.
@@ -80,8 +80,8 @@ impl Groups {
                 true => vec![writes],
                 false => writes.into_iter().map(|write| vec![write]).collect(),
             };
-            let written = concurrently(16, writes.into_iter().map(|write| cas::write(env, write))).await;
-            if !written.into_iter().collect::<Result<Vec<bool>>>()?.contains(&false) {
+            let written = try_concurrently(16, writes.into_iter().map(|write| cas::write(env, write))).await?;
+            if !written.contains(&false) {
                 return Ok(Some((view, outcome)));
             }
             retry.pause().await?;
@@ -101,10 +101,8 @@ impl MemberView {
             let is_new = owner.since > cursor.version;
             let ahead = cursor.ahead.get(&at).filter(|_| !is_new);
             let next_offset = ahead.map_or(committed, |ahead| ahead.next_offset.max(committed));
-            Some((
-                at,
-                OwnedPartition { owner, committed, next_offset, is_new, is_released: page.has_released(at, &owner) },
-            ))
+            let is_released = page.has_released(at, &owner);
+            Some((at, OwnedPartition { owner, committed, next_offset, is_new, is_released }))
         });
         let held = held.collect();
         Self { roster, number, member, held, expires_ms, pages, changed: BTreeSet::new(), has_left: false }
@@ -113,10 +111,6 @@ impl MemberView {
     /// The view of a member that turned out to be fenced while its poll waited. Its next poll is told.
     pub fn emptied(self) -> Self {
         Self { held: BTreeMap::new(), expires_ms: 0, has_left: true, ..self }
-    }
-
-    pub fn is_gone(&self) -> bool {
-        self.has_left
     }
 
     pub fn owned(&self) -> impl Iterator<Item = (PartitionRef, &OwnedPartition)> {
@@ -168,8 +162,8 @@ impl MemberView {
 
     /// Any write renews the lease. This makes one if there is none, unless the lease is nearly whole.
     pub fn renew(&mut self, now_ms: i64) {
-        if self.changed.is_empty() && self.expires_ms - now_ms < self.member.settings.lease_ms * 9 / 10 {
-            self.changed.insert(0);
+        if self.expires_ms - now_ms < self.member.settings.lease_ms * 9 / 10 {
+            self.touch();
         }
     }
 

@@ -10,9 +10,8 @@ use wadi_core::concurrently;
 use wadi_core::produce::IdempotencyToken;
 use wadi_core::topics::Topic;
 
-use super::QueuePartitionRef;
-use super::Queues;
 use super::locks::{LockRange, Locks, State};
+use super::{QueuePartitionRef, Queues};
 
 /// How many ranges one call takes on. Later calls see to the rest.
 pub const RANGES_MAX: usize = 64;
@@ -77,13 +76,12 @@ fn letter(source: QueuePartitionRef, range: &LockRange, record: &Record, destina
     let letter = NewRecord { key: record.key.clone(), value: record.value.clone(), headers, ..NewRecord::default() };
     match destination.place(&letter, &mut Turn::new(0)) {
         Ok(_) => letter,
-        Err(error) => pointer(source, range, record, &error),
+        // This letter only says where its record is.
+        Err(error) => {
+            let mut headers = origin(source, range, record);
+            headers.push(Header { key: headers::OMITTED.into(), value: Some(error.code.name().into()) });
+            let key = format!("{}/{}/{}", source.1.name, source.2, record.offset);
+            NewRecord { headers, ..NewRecord::new("").with_key(key) }
+        }
     }
-}
-
-/// A letter that only says where its record is.
-fn pointer(source: QueuePartitionRef, range: &LockRange, record: &Record, why: &Error) -> NewRecord {
-    let mut headers = origin(source, range, record);
-    headers.push(Header { key: headers::OMITTED.into(), value: Some(why.code.name().into()) });
-    NewRecord { headers, ..NewRecord::new("").with_key(format!("{}/{}/{}", source.1.name, source.2, record.offset)) }
 }

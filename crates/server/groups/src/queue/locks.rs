@@ -108,6 +108,11 @@ impl Allowance {
     }
 }
 
+/// The one of these ranges, in order and apart, that holds an offset.
+pub fn range_at(ranges: &[LockRange], offset: u64) -> Option<&LockRange> {
+    ranges.get(ranges.partition_point(|range| range.offsets().end <= offset)).filter(|range| range.first <= offset)
+}
+
 impl Locks {
     pub fn room(&self) -> u64 {
         limits::QUEUE_UNFINISHED.saturating_sub(self.ranges.iter().map(|range| range.count).sum())
@@ -193,11 +198,6 @@ impl Locks {
             _ => None,
         };
         self.ranges.iter_mut().filter_map(claim).take(most).collect()
-    }
-
-    pub fn range_at(&self, offset: u64) -> Option<&LockRange> {
-        let range = self.ranges.get(self.ranges.partition_point(|range| range.offsets().end <= offset))?;
-        (range.first <= offset).then_some(range)
     }
 
     fn push(&mut self, range: LockRange) {

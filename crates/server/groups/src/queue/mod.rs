@@ -216,10 +216,8 @@ impl Queues {
                 }
                 counts
             };
-            Ok(QueueDescription {
-                summary: queue.summary(),
-                partitions: all.into_iter().zip(bounds).map(count).collect(),
-            })
+            let partitions = all.into_iter().zip(bounds).map(count).collect();
+            Ok(QueueDescription { summary: queue.summary(), partitions })
         };
         self.log.in_time(describe).await
     }
@@ -260,14 +258,12 @@ impl Queues {
         mut seen: Option<Versioned<Locks>>,
         mut change: impl FnMut(&mut Locks) -> T,
     ) -> Result<T> {
-        let env = self.env();
+        let (env, key) = (self.env(), queue.key(topic, partition));
         let mut retry = CasRetry::new(env);
         loop {
             let mut locks = match seen.take() {
                 Some(locks) => locks,
-                None => {
-                    queue.parse_locks(topic, partition, env.get_item(&queue.key(topic, partition)).await?.as_ref())?
-                }
+                None => queue.parse_locks(topic, partition, env.get_item(&key).await?.as_ref())?,
             };
             let mut next = locks.value.clone();
             let outcome = change(&mut next);

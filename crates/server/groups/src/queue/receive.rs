@@ -12,10 +12,9 @@ use wadi_core::env::Metric;
 use wadi_core::store::Versioned;
 use wadi_core::topics::Topic;
 
-use super::Queues;
-use super::locks::{Allowance, LockRange, Locks, State};
+use super::locks::{Allowance, LockRange, Locks, State, range_at};
 use super::settle::ReceiptHandle;
-use super::{Queue, QueuePartitionRef};
+use super::{Queue, QueuePartitionRef, Queues};
 use crate::start::{fetch_from, partition_request, resolve};
 
 /// Each costs a write.
@@ -97,8 +96,7 @@ impl Queues {
             has_new || locks.ranges.iter().any(|range| range.due_ms() <= env.now_ms())
         };
         let mut partitions: Vec<usize> = (0..all.len()).filter(has_work).collect();
-        let first = env.random.next_u64() as usize % partitions.len().max(1);
-        partitions.rotate_left(first);
+        env.rotate_randomly(&mut partitions);
 
         let mut allowance = Allowance::new(receive.max_records.unwrap_or(DEFAULT_MAX_RECORDS), max_deliveries);
         let mut taken = Vec::new();
@@ -162,10 +160,9 @@ impl Queues {
                     next_offset = record.offset;
                     break;
                 }
-                let range = one.locked.iter().find(|range| range.offsets().contains(&record.offset));
                 let receipt = ReceiptHandle { partition: one.partition, offset: record.offset, lock }.to_string();
                 sent.push(record.offset);
-                let deliveries = range.map_or(1, |range| range.deliveries);
+                let deliveries = range_at(&one.locked, record.offset).map_or(1, |range| range.deliveries);
                 delivered.push(Delivered { partition: one.partition, record, deliveries, receipt });
             }
             let unsent =
@@ -180,11 +177,8 @@ impl Queues {
     /// Unlocks records that were not sent. Those before `next_offset` are not in the log, and so are finished.
     async fn give_back(&self, source: QueuePartitionRef<'_>, unsent: Vec<(u64, u32)>, next_offset: u64) {
         let undo = |_, range: LockRange| {
-            (range.first >= next_offset).then_some(LockRange {
-                deliveries: range.deliveries - 1,
-                state: State::Waiting,
-                ..range
-            })
+            let waiting = LockRange { deliveries: range.deliveries - 1, state: State::Waiting, ..range };
+            (range.first >= next_offset).then_some(waiting)
         };
         if !unsent.is_empty()
             && let Err(error) = self.update_locks(source, None, |locks| locks.change(&unsent, undo)).await
@@ -201,11 +195,7 @@ impl Queues {
         max_bytes: usize,
     ) -> Result<ReadRecords> {
         let (mut span, mut bytes) = (ReadRecords::default(), 0);
-        let is_wanted = |offset: u64| {
-            ranges
-                .get(ranges.partition_point(|range| range.offsets().end <= offset))
-                .is_some_and(|range| range.first <= offset)
-        };
+        let is_wanted = |offset| range_at(ranges, offset).is_some();
         while let Some(range) = ranges.iter().find(|range| range.offsets().end > span.next_offset) {
             let offset = range.first.max(span.next_offset);
             let fetch = FetchRequest::one(&topic.name, partition, Position::Offset(offset));
@@ -240,9 +230,8 @@ impl Queues {
         let now_ms = env.now_ms();
         let due = all.iter().flat_map(|locks| &locks.ranges).map(LockRange::due_ms).filter(|due_ms| *due_ms > now_ms);
         let until_ms = due.fold(until_ms.min(now_ms + WATCH_MS), i64::min);
-        let ends = (0..)
-            .zip(bounds)
-            .map(|(partition, log)| partition_request(&topic.name, partition, Position::Offset(log.end)));
+        let end_of = |(at, log): (u32, &Range<u64>)| partition_request(&topic.name, at, Position::Offset(log.end));
+        let ends = (0..).zip(bounds).map(end_of);
         let probe = FetchRequest { max_records: 0, wait_ms: limits::WAIT_MS, ..FetchRequest::new(ends.collect()) };
         // A failure here is met again, and reported, by the look that follows.
         env.until(until_ms, self.log.fetch(&probe)).await;

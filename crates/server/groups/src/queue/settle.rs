@@ -7,9 +7,8 @@ use wadi_api::queue::{Settle, Settled};
 use wadi_api::{Error, Result, limits};
 use wadi_core::concurrently;
 
-use super::Queues;
-use super::locks::{LockRange, Locks, State};
-use super::{Queue, QueuePartitionRef};
+use super::locks::{LockRange, Locks, State, range_at};
+use super::{Queue, QueuePartitionRef, Queues};
 
 /// Names one delivery of one record.
 #[derive(Clone, Copy)]
@@ -98,7 +97,7 @@ impl Queues {
         let apply = |locks: &mut Locks| {
             let (now_ms, mut settled) = (self.env().now_ms(), Settled::default());
             for &(offset, lock) in &receipts {
-                let list = match locks.range_at(offset) {
+                let list = match range_at(&locks.ranges, offset) {
                     Some(range) if range.is_held_by(lock) => continue,
                     None if offset < locks.next_offset => &mut settled.finished,
                     _ => &mut settled.lost,

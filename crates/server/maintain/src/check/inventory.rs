@@ -6,7 +6,7 @@ use wadi_api::Result;
 use wadi_core::format::keys::{self, Kind};
 use wadi_core::format::{Class, Entry, JournalId, SegmentId, Stored, TimeItem, TopicId, WalId};
 use wadi_core::journal::{Checkpoint, Head};
-use wadi_core::store::{EXPIRES, Item, Key, Pages};
+use wadi_core::store::{EXPIRES, Item, Key};
 use wadi_core::topics::Topic;
 
 use super::{Walk, finding, object};
@@ -32,9 +32,12 @@ impl Walk {
         let env = self.log.env().clone();
         for (class, prefix) in [(Class::Standard, ""), (Class::Express, Class::Express.prefix())] {
             let Ok(store) = class.store(&env) else { continue };
-            let mut pages = Pages::new(&env, store, prefix);
-            while let Some(objects) = pages.next().await? {
-                self.inventory.objects.extend(objects.into_iter().map(|object| (object.key, object.size)));
+            let mut token = None;
+            loop {
+                let page = env.list_objects(store, prefix, token).await?;
+                self.inventory.objects.extend(page.objects.into_iter().map(|object| (object.key, object.size)));
+                let Some(next) = page.next else { break };
+                token = Some(next);
             }
         }
         let mut after = None;

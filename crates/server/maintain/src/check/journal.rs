@@ -112,9 +112,8 @@ impl Walk {
                 if run.first_offset() > offset {
                     self.findings.missing.push(gap(offset, run.first_offset()));
                 } else if run.first_offset() < offset && offset > start_offset {
-                    self.findings
-                        .damaged
-                        .push(finding(run.index.key(topic.id, partition), "it overlaps the one before"));
+                    let key = run.index.key(topic.id, partition);
+                    self.findings.damaged.push(finding(key, "it overlaps the one before"));
                 }
                 offset = run.next_offset();
                 let live = run.index.extents().into_iter().filter(|extent| extent.next_offset > start_offset);
@@ -185,14 +184,8 @@ impl Walk {
             (Location::Inline { slot: number, .. }, _) => keys::slot(topic.journal_of(partition), *number).to_string(),
             (_, range) => object(&range.map(|(_, key, _)| key).unwrap_or_default()),
         };
-        let holds = || {
-            format!(
-                "it holds offsets {} to {} of {}",
-                extent.first_offset,
-                extent.next_offset - 1,
-                name(topic, partition)
-            )
-        };
+        let (first, next) = (extent.first_offset, extent.next_offset);
+        let holds = || format!("it holds offsets {first} to {} of {}", next - 1, name(topic, partition));
         let counted = match read {
             Err(ReadError::Gone(_)) => {
                 self.findings.missing.push(finding(subject(), holds()));
@@ -206,7 +199,7 @@ impl Walk {
             Ok(_) => {}
             Err(mut error) => {
                 error.detail = format!("{} ({})", holds(), error.detail);
-                self.note::<()>(subject(), Err(error))?;
+                self.note(subject(), Err(error))?;
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use serde::Serialize;
-use wadi_api::{Code, Error, Result};
+use wadi_api::{Code, Result};
 use wadi_core::Log;
 use wadi_core::store::Key;
 
@@ -127,13 +127,12 @@ impl Walk {
     }
 
     /// Turns damage into a finding, and passes on other failures.
-    fn note<T>(&mut self, subject: impl Display, outcome: Result<T, Error>) -> Result<Option<T>> {
-        match outcome {
-            Ok(value) => return Ok(Some(value)),
-            Err(error) if error.code == Code::UnknownTopic => {}
-            Err(error) if error.retriable || error.code == Code::Internal => return Err(error),
-            Err(error) => self.findings.damaged.push(finding(subject, error)),
+    fn note(&mut self, subject: impl Display, outcome: Result<()>) -> Result<()> {
+        let Some(error) = outcome.err().filter(|error| error.code != Code::UnknownTopic) else { return Ok(()) };
+        if error.retriable || error.code == Code::Internal {
+            return Err(error);
         }
-        Ok(None)
+        self.findings.damaged.push(finding(subject, error));
+        Ok(())
     }
 }

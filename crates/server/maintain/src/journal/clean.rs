@@ -5,11 +5,12 @@ use wadi_api::topic::Cleanup;
 use wadi_core::format::Command;
 use wadi_core::journal::{CommitError, TicketConditions};
 use wadi_core::topics::Topic;
+use wadi_core::try_concurrently;
 
 use super::publish::{Draft, Edit};
 use super::{JournalJob, earlier, overtaken};
 use crate::segment::{Index, RUN_BYTES, Run, neighbours};
-use crate::stores::all;
+use crate::stores::PARALLEL_CALLS;
 
 const PARTITIONS_AT_ONCE: usize = 128;
 /// Of one partition at a time, which bounds memory.
@@ -53,8 +54,7 @@ impl<'a> JournalJob<'a> {
         }
         let mut partitions = self.progress.unclean.to_vec();
         // A random first partition, so that a damaged or huge one cannot starve the same others in every pass.
-        let first = self.pass.env.random.next_u64() as usize % partitions.len().max(1);
-        partitions.rotate_left(first);
+        self.pass.env.rotate_randomly(&mut partitions);
         for some in partitions.chunks(PARTITIONS_AT_ONCE) {
             let mut some = some.to_vec();
             while !some.is_empty() {
@@ -67,7 +67,7 @@ impl<'a> JournalJob<'a> {
     /// Gives the partitions that need another look.
     async fn clean_partitions(&mut self, topic: &Topic, partitions: Vec<u32>, deadline_ms: i64) -> Result<Vec<u32>> {
         let mut next_dues = self.expire(topic, &partitions).await?;
-        let plans = all(partitions.iter().map(|partition| self.plan(*partition)).collect()).await?;
+        let plans = try_concurrently(PARALLEL_CALLS, partitions.iter().map(|partition| self.plan(*partition))).await?;
         let (mut draft, mut groups) = (Draft::new(self), Vec::new());
         for ((&partition, plan), next_due) in partitions.iter().zip(plans).zip(&mut next_dues) {
             next_due.has_more |= plan.has_more;
@@ -99,7 +99,8 @@ impl<'a> JournalJob<'a> {
 
     /// Raises start offsets in the journal. Only then may the runs below them go.
     async fn expire(&mut self, topic: &Topic, partitions: &[u32]) -> Result<Vec<NextDue>> {
-        let expiries = all(partitions.iter().map(|partition| self.expiry(&topic.config, *partition)).collect()).await?;
+        let expiries = partitions.iter().map(|partition| self.expiry(&topic.config, *partition));
+        let expiries = try_concurrently(PARALLEL_CALLS, expiries).await?;
         let (mut commands, mut expired) = (Vec::new(), 0);
         for (&partition, &(before, _)) in partitions.iter().zip(&expiries) {
             if before > self.start_offset(partition) {

@@ -8,6 +8,7 @@ use wadi_api::Result;
 use wadi_api::batch::RecordRef;
 use wadi_core::format::{Stored, keys};
 use wadi_core::topics::Topic;
+use wadi_core::try_concurrently;
 
 use super::clean::NextDue;
 use super::key_map::KeyMap;
@@ -15,7 +16,7 @@ use super::publish::{Draft, Edit};
 use super::{JournalJob, earlier};
 use crate::format::{Compaction, Round};
 use crate::segment::{Piece, Run, pieces_from, read};
-use crate::stores::all;
+use crate::stores::PARALLEL_CALLS;
 
 /// This many neighbouring small runs are joined even if they lose no record.
 const JOINED_RUNS_MIN: usize = 4;
@@ -38,17 +39,14 @@ impl JournalJob<'_> {
         deadline_ms: i64,
     ) -> Result<()> {
         let delay_ms = topic.config.tombstone_retention_ms.max(self.grace_ms());
-        let loaded = all(partitions.iter().map(|partition| self.load_compaction(*partition)).collect()).await?;
+        let loaded = try_concurrently(PARALLEL_CALLS, partitions.iter().map(|at| self.load_compaction(*at))).await?;
         let (mut draft, mut memory) = (Draft::new(self), None);
         for (mut partition, next_due) in loaded.into_iter().zip(next_dues) {
             let state = &mut partition.state;
             if std::mem::take(&mut state.has_new_tombstones) {
                 state.tombstones.push(state.clean_offset, self.now_ms());
-                draft.edits.push(Edit {
-                    partition: partition.number,
-                    compaction: Some(state.clone()),
-                    ..Edit::default()
-                });
+                let compaction = Some(state.clone());
+                draft.edits.push(Edit { partition: partition.number, compaction, ..Edit::default() });
             }
             let due_ms = earlier(self.dirty_due_ms(&partition), partition.state.tombstones.due_ms(delay_ms));
             if partition.state.round.is_none() && due_ms.is_none_or(|due_ms| due_ms > self.now_ms()) {
@@ -197,7 +195,7 @@ impl JournalJob<'_> {
         for (piece, batches) in pieces.iter().zip(batches) {
             writer.add(piece, &batches, Some(&mut stays))?;
         }
-        let (dropped, new) = (writer.dropped(), writer.finish());
+        let (dropped, new) = (writer.dropped, writer.finish());
         round.done_offset = old.last().map_or(round.end_offset, Run::next_offset);
         round.kept_bytes += new.iter().map(Run::bytes).sum::<u64>();
         self.pass.count(|report| report.records_compacted += dropped);

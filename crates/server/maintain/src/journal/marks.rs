@@ -3,8 +3,7 @@
 //! Each wait starts after the head has confirmed the mark, so a pause can only make it longer.
 
 use wadi_api::Result;
-use wadi_core::format::Stored;
-use wadi_core::format::{JournalId, keys};
+use wadi_core::format::{JournalId, Stored, keys};
 use wadi_core::journal::{Checkpoint, Head, Mark};
 use wadi_core::store::Query;
 

@@ -150,7 +150,8 @@ impl JournalJob<'_> {
             let bytes: u64 = extents.iter().map(|extent| u64::from(extent.bytes)).sum();
             let mut sent = state.counters(partition).bytes - bytes;
             for extent in extents {
-                let piece = Piece::of_batch(extent, sent);
+                let piece =
+                    Piece { last_append_ms: extent.append_ms, sent: sent..sent + u64::from(extent.bytes), extent };
                 sent = piece.sent.end;
                 if piece.extent.next_offset <= start_offset || (partition, piece.extent.next_offset) <= done {
                     continue;

@@ -9,7 +9,7 @@ use wadi_core::topics::Topic;
 
 use super::JournalJob;
 use crate::pass::Pass;
-use crate::stores::{self, all};
+use crate::stores::{self, PARALLEL_CALLS};
 
 /// Far longer than any writer can stall.
 const TRIM_GUARD_SECONDS: i64 = 7 * 24 * 60 * 60;
@@ -58,10 +58,8 @@ impl<'a> JournalJob<'a> {
             let items = items?;
             self.pass.count(|report| report.items_deleted += items);
         }
-        all((0..keys::TRIM_GUARD_STRIPES.min(self.progress.trim))
-            .map(|slot| expire_trim_guard(env, keys::trim_guard(id, slot)))
-            .collect())
-        .await?;
+        let guards = (0..keys::TRIM_GUARD_STRIPES.min(self.progress.trim)).map(|slot| keys::trim_guard(id, slot));
+        wadi_core::try_concurrently(PARALLEL_CALLS, guards.map(|key| expire_trim_guard(env, key))).await?;
         Ok(env.delete_item(&keys::head(id)).await?)
     }
 }

@@ -46,10 +46,8 @@ impl JournalJob<'_> {
         let slack_ms = self.pass.periods.chunk_span_ms(config);
         let slack_bytes = size_limit.unwrap_or(0) / SIZE_SLACK;
         let is_oversize = |piece: &Piece| surplus > piece.sent.start + slack_bytes;
-        if pieces
-            .first()
-            .is_some_and(|first| first.last_append_ms < oldest_ms.saturating_sub(slack_ms) || is_oversize(first))
-        {
+        let is_overdue = |piece: &Piece| piece.last_append_ms < oldest_ms.saturating_sub(slack_ms);
+        if pieces.first().is_some_and(|first| is_overdue(first) || is_oversize(first)) {
             start_offset = start_offset.max(end_of(&pieces, is_expired));
             pieces.retain(|piece| piece.extent.next_offset > start_offset);
         }
@@ -60,10 +58,8 @@ impl JournalJob<'_> {
             start_offset = start_offset.max(self.start_within(first, surplus).await?);
         }
         let next_ms = last.last_append_ms.min(first.last_append_ms.saturating_add(slack_ms));
-        Ok((
-            start_offset,
-            NextDue { has_more: false, due_ms: next_ms.checked_add(age_ms).map(|ms| ms.saturating_add(1)) },
-        ))
+        let due_ms = next_ms.checked_add(age_ms).map(|ms| ms.saturating_add(1));
+        Ok((start_offset, NextDue { has_more: false, due_ms }))
     }
 
     /// For a limit that is small beside a chunk: the first record that reaches past the surplus.

@@ -12,7 +12,7 @@ use super::JournalJob;
 use crate::format::{Manifest, SegmentGcTask};
 use crate::pass::Pass;
 use crate::segment::Run;
-use crate::stores::{self, all};
+use crate::stores::{self, PARALLEL_CALLS};
 
 /// With the GC tasks that ask for them, their manifests fit one transaction.
 const SEGMENTS_AT_ONCE: usize = 48;
@@ -108,9 +108,8 @@ impl<'a> JournalJob<'a> {
             return Ok(GcAction::Retire(manifest));
         }
         // Even a retired segment is looked at again: the first look may have seen part of a transaction.
-        let runs =
-            all(manifest.runs.iter().map(|(partition, offset)| self.live_run(id, *partition, *offset)).collect());
-        let live: Vec<(u32, Run)> = runs.await?.into_iter().flatten().collect();
+        let runs = manifest.runs.iter().map(|(partition, offset)| self.live_run(id, *partition, *offset));
+        let live: Vec<_> = wadi_core::try_concurrently(PARALLEL_CALLS, runs).await?.into_iter().flatten().collect();
         Ok(match live.len() {
             0 if manifest.retired_ms.is_some() => GcAction::Delete,
             0 => GcAction::Retire(Manifest { retired_ms: Some(self.now_ms()), ..manifest }),

@@ -26,10 +26,8 @@ pub struct Run {
 impl Run {
     pub fn parse(key: &Key, item: &Item) -> Result<Self> {
         let index = IndexItem::from_item(key, item)?;
-        let sent = OriginalSizes::open(
-            item.bytes(ORIGINAL_SIZES).ok_or_else(|| Error::damaged(key, "it has no sizes"))?,
-            key,
-        )?;
+        let sealed = item.bytes(ORIGINAL_SIZES).ok_or_else(|| Error::damaged(key, "it has no sizes"))?;
+        let sent = OriginalSizes::open(sealed, key)?;
         if index.chunks.is_empty() || sent.chunks.len() != index.chunks.len() {
             return Err(Error::damaged(key, "its chunks and their sizes do not match"));
         }
@@ -98,8 +96,7 @@ pub struct Index<'a> {
 impl Index<'_> {
     /// Rising from the run that holds `offset`, through the first that is `last`, and no more than `most`.
     pub async fn from(self, offset: u64, most: usize, last: impl FnMut(&Run) -> bool) -> Result<Vec<Run>> {
-        let first = keys::index(self.topic, self.partition, offset);
-        self.walk(Query::all(first.pk).from(first.sk), most, last).await
+        self.walk(Query::starting_at(keys::index(self.topic, self.partition, offset)), most, last).await
     }
 
     /// The same, falling from the newest run.

@@ -55,12 +55,6 @@ pub struct Piece {
     pub sent: Range<u64>,
 }
 
-impl Piece {
-    pub fn of_batch(extent: Extent, sent_before: u64) -> Self {
-        Self { last_append_ms: extent.append_ms, sent: sent_before..sent_before + u64::from(extent.bytes), extent }
-    }
-}
-
 /// The batches of each extent.
 pub async fn read(log: &Log, extents: Vec<Extent>) -> Result<Vec<Vec<Batch>>> {
     log.read_extents(&extents).await.into_iter().map(|batches| Ok(batches?)).collect()

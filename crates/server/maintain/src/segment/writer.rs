@@ -32,7 +32,8 @@ pub struct RunWriter<'a> {
     open: Option<OpenChunk>,
     joined: BatchBuilder,
     max_timestamp: i64,
-    dropped: u64,
+    /// How many records were left out.
+    pub dropped: u64,
 }
 
 struct OpenChunk {
@@ -63,11 +64,6 @@ impl<'a> RunWriter<'a> {
     pub fn new(segment: &'a mut Segment, start_offset: u64, span_ms: i64) -> Self {
         let joined = BatchBuilder::default();
         Self { segment, start_offset, span_ms, runs: Vec::new(), open: None, joined, max_timestamp: -1, dropped: 0 }
-    }
-
-    /// How many records were left out.
-    pub fn dropped(&self) -> u64 {
-        self.dropped
     }
 
     pub fn add(&mut self, piece: &Piece, batches: &[Batch], mut filter: Option<Filter>) -> Result<()> {

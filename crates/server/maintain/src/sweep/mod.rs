@@ -20,15 +20,8 @@ struct Owners<'a> {
 
 impl<'a> Owners<'a> {
     fn new(pass: &'a Pass<'a>) -> Self {
-        Self {
-            pass,
-            progress_by_journal: pass
-                .progress_by_journal
-                .lock()
-                .iter()
-                .map(|(id, progress)| (*id, Some(progress.clone())))
-                .collect(),
-        }
+        let known = pass.progress_by_journal.lock();
+        Self { pass, progress_by_journal: known.iter().map(|(id, progress)| (*id, Some(progress.clone()))).collect() }
     }
 
     /// Ask only after seeing something of the journal's. Then a missing head is one that was purged.
@@ -46,17 +39,10 @@ impl Pass<'_> {
         let mut sweeps = before.clone();
         let Sweeps { standard, express, orphans } = &mut sweeps;
         let until_ms = self.share(deadline_ms, 90);
+        let sweep_wal = |class, sweep| Box::pin(self.sweep_wal(class, sweep, has_deleted_topics));
         futures::join!(
-            self.attempt(
-                "WAL objects",
-                until_ms,
-                Box::pin(self.sweep_wal(Class::Standard, standard, has_deleted_topics))
-            ),
-            self.attempt(
-                "express objects",
-                until_ms,
-                Box::pin(self.sweep_wal(Class::Express, express, has_deleted_topics))
-            ),
+            self.attempt("WAL objects", until_ms, sweep_wal(Class::Standard, standard)),
+            self.attempt("express objects", until_ms, sweep_wal(Class::Express, express)),
             self.attempt("orphans", until_ms, Box::pin(self.sweep_orphans(orphans))),
         );
         if sweeps != before {

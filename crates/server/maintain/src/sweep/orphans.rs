@@ -6,12 +6,16 @@ use wadi_api::Result;
 use wadi_core::format::keys::{self, Kind};
 use wadi_core::format::{JournalId, SegmentId};
 use wadi_core::store::{EXPIRES, Key};
+use wadi_core::try_concurrently;
 
 use super::Owners;
 use crate::format::{OrphanStep, OrphanSweep};
 use crate::journal::{JournalJob, expire_trim_guard};
 use crate::pass::Pass;
-use crate::stores::{self, all};
+use crate::stores::{self, PARALLEL_CALLS};
+
+/// How many items or objects a step walked, and the step that follows.
+type Walked = (usize, Option<OrphanStep>);
 
 impl Pass<'_> {
     pub(super) async fn sweep_orphans(&self, sweep: &mut OrphanSweep) -> Result<()> {
@@ -34,11 +38,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn sweep_table(
-        &self,
-        after: Option<(String, String)>,
-        owners: &mut Owners<'_>,
-    ) -> Result<(usize, Option<OrphanStep>)> {
+    async fn sweep_table(&self, after: Option<(String, String)>, owners: &mut Owners<'_>) -> Result<Walked> {
         let after = after.map(|(pk, sk)| Key::new(pk, sk));
         let page = self.env.retry(|| self.env.table.scan(after.clone())).await?;
         let (walked, mut orphans) = (page.items.len(), Vec::new());
@@ -60,11 +60,7 @@ impl Pass<'_> {
         Ok((walked, Some(next)))
     }
 
-    async fn sweep_states(
-        &self,
-        token: Option<String>,
-        owners: &mut Owners<'_>,
-    ) -> Result<(usize, Option<OrphanStep>)> {
+    async fn sweep_states(&self, token: Option<String>, owners: &mut Owners<'_>) -> Result<Walked> {
         let page = self.env.list_objects(&*self.env.objects, keys::STATE_PREFIX, token).await?;
         let (walked, mut orphans) = (page.objects.len(), Vec::new());
         for object in page.objects {
@@ -78,11 +74,7 @@ impl Pass<'_> {
         Ok((walked, Some(page.next.map_or(OrphanStep::Segments(None), |token| OrphanStep::States(Some(token))))))
     }
 
-    async fn sweep_segments(
-        &self,
-        token: Option<String>,
-        owners: &mut Owners<'_>,
-    ) -> Result<(usize, Option<OrphanStep>)> {
+    async fn sweep_segments(&self, token: Option<String>, owners: &mut Owners<'_>) -> Result<Walked> {
         let page = self.env.list_objects(&*self.env.objects, keys::SEGMENT_PREFIX, token).await?;
         let (walked, mut orphans, mut suspects) = (page.objects.len(), Vec::new(), Vec::new());
         for object in page.objects {
@@ -95,10 +87,11 @@ impl Pass<'_> {
         }
         self.delete_orphans(&orphans).await?;
 
-        let published = all(suspects.iter().map(|(journal, id)| self.has_manifest(*journal, *id)).collect()).await?;
+        let manifests: Vec<Key> = suspects.iter().map(|(journal, id)| keys::manifest(*journal, *id)).collect();
+        let manifests = try_concurrently(PARALLEL_CALLS, manifests.iter().map(|key| self.env.get_item(key))).await?;
         let mut unpublished: BTreeMap<JournalId, Vec<SegmentId>> = BTreeMap::new();
-        for ((journal, id), is_published) in suspects.into_iter().zip(published) {
-            if !is_published {
+        for ((journal, id), manifest) in suspects.into_iter().zip(manifests) {
+            if manifest.is_none() {
                 unpublished.entry(journal).or_default().push(id);
             }
         }
@@ -106,10 +99,6 @@ impl Pass<'_> {
             JournalJob::retire_unpublished(self, journal, &segments).await?;
         }
         Ok((walked, page.next.map(|token| OrphanStep::Segments(Some(token)))))
-    }
-
-    async fn has_manifest(&self, journal: JournalId, segment: SegmentId) -> Result<bool> {
-        Ok(self.env.get_item(&keys::manifest(journal, segment)).await?.is_some())
     }
 
     async fn delete_orphans(&self, keys: &[String]) -> Result<()> {
