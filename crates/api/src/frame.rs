@@ -109,23 +109,15 @@ pub fn decode_appends(frame: &Bytes) -> Result<Vec<Append>> {
     let (header, mut rest): (ProduceHeader, _) = decode(frame)?;
     let count: usize = header.appends.iter().map(|append| append.batches.len().max(1)).sum();
     if count > limits::REQUEST_BATCHES {
-        return Err(Error::too_large(format!(
-            "the request has {count} batches; the limit is {}",
-            limits::REQUEST_BATCHES
-        )));
+        let most = limits::REQUEST_BATCHES;
+        return Err(Error::too_large(format!("the request has {count} batches; the limit is {most}")));
     }
     let mut read = |header: BatchHeader| -> Result<RoutedBatch> {
-        let keys = header.partition_keys_base64.iter();
-        Ok(RoutedBatch {
-            batch: take(&mut rest, header.bytes).and_then(Batch::parse)?,
-            partition_keys: keys
-                .map(|(at, key)| Ok((*at, json::from_base64("partition_keys_base64", key)?)))
-                .collect::<Result<_>>()?,
-            topic: header.topic,
-            partition: header.partition,
-            sequence: header.sequence,
-            routing_version: header.routing_version,
-        })
+        let BatchHeader { topic, partition, bytes, sequence, routing_version, partition_keys_base64 } = header;
+        let batch = take(&mut rest, bytes).and_then(Batch::parse)?;
+        let decode_key = |(at, key): (u32, String)| Ok((at, json::from_base64("partition_keys_base64", &key)?));
+        let partition_keys = partition_keys_base64.into_iter().map(decode_key).collect::<Result<_>>()?;
+        Ok(RoutedBatch { topic, partition, sequence, routing_version, partition_keys, batch })
     };
     let mut appends = Vec::new();
     for AppendHeader { producer, expected_offsets, batches } in header.appends {
@@ -172,14 +164,10 @@ pub fn encode_fetched(replies: &[PartitionReply], extra: &impl Serialize) -> Byt
         let (topic, topic_id) = (reply.topic.clone(), reply.topic_id.clone());
         let named = PartitionHeader { topic, topic_id, partition: reply.partition, ..Default::default() };
         match &reply.result {
-            Ok(fetched) => PartitionHeader {
-                offset: fetched.offset,
-                next_offset: fetched.next_offset,
-                start_offset: fetched.start_offset,
-                end_offset: fetched.end_offset,
-                bytes: fetched.batches.iter().map(Batch::size).sum(),
-                ..named
-            },
+            &Ok(Fetched { offset, ref batches, next_offset, start_offset, end_offset }) => {
+                let bytes = batches.iter().map(Batch::size).sum();
+                PartitionHeader { offset, next_offset, start_offset, end_offset, bytes, ..named }
+            }
             Err(error) => PartitionHeader { error: Some(error.clone()), ..named },
         }
     };
@@ -199,19 +187,10 @@ pub fn encode_fetched(replies: &[PartitionReply], extra: &impl Serialize) -> Byt
 pub fn decode_fetched<T: DeserializeOwned>(frame: &Bytes) -> Result<(Vec<PartitionReply>, T)> {
     let (header, mut rest): (FetchHeader<T>, _) = decode(frame)?;
     let read = |header: PartitionHeader| {
-        let fetched = Fetched {
-            offset: header.offset,
-            batches: Batch::parse_all(take(&mut rest, header.bytes)?)?,
-            next_offset: header.next_offset,
-            start_offset: header.start_offset,
-            end_offset: header.end_offset,
-        };
-        Ok(PartitionReply {
-            topic: header.topic,
-            topic_id: header.topic_id,
-            partition: header.partition,
-            result: header.error.map_or(Ok(fetched), Err),
-        })
+        let PartitionHeader { topic, topic_id, partition, offset, next_offset, start_offset, end_offset, .. } = header;
+        let batches = Batch::parse_all(take(&mut rest, header.bytes)?)?;
+        let fetched = Fetched { offset, batches, next_offset, start_offset, end_offset };
+        Ok(PartitionReply { topic, topic_id, partition, result: header.error.map_or(Ok(fetched), Err) })
     };
     Ok((header.partitions.into_iter().map(read).collect::<Result<_>>()?, header.extra))
 }

@@ -246,10 +246,8 @@ pub struct PartitionLag {
 pub struct Reset {
     pub to: Start,
     /// Left out, all of the group's topics.
-    #[serde(default)]
     pub topic: Option<String>,
     /// Left out, all of them.
-    #[serde(default)]
     pub partitions: Option<Vec<u32>>,
     #[serde(default)]
     pub dry_run: bool,

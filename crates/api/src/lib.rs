@@ -8,6 +8,7 @@ pub mod fetch;
 pub mod frame;
 pub mod group;
 pub mod json;
+pub mod key;
 pub mod limits;
 pub mod produce;
 pub mod queue;

@@ -69,14 +69,8 @@ pub struct RoutedBatch {
 
 impl RoutedBatch {
     pub fn new(topic: impl Into<Arc<str>>, partition: u32, batch: Batch) -> Self {
-        Self {
-            topic: topic.into(),
-            partition,
-            sequence: None,
-            routing_version: None,
-            partition_keys: BTreeMap::new(),
-            batch,
-        }
+        let topic = topic.into();
+        Self { topic, partition, sequence: None, routing_version: None, partition_keys: BTreeMap::new(), batch }
     }
 }
 

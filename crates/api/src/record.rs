@@ -92,11 +92,9 @@ pub(crate) fn check_limits<'a>(size: usize, header_keys: impl Iterator<Item = &'
     }
     let (count, key_bytes) = header_keys.fold((0, 0), |(count, bytes), key| (count + 1, bytes + key.len()));
     if count > limits::RECORD_HEADERS || key_bytes > limits::HEADER_KEYS_BYTES {
-        return Err(Error::too_large(format!(
-            "a record may have {} headers, whose keys take {} bytes together",
-            limits::RECORD_HEADERS,
-            limits::HEADER_KEYS_BYTES
-        )));
+        let (most, bytes) = (limits::RECORD_HEADERS, limits::HEADER_KEYS_BYTES);
+        let detail = format!("a record may have {most} headers, whose keys take {bytes} bytes together");
+        return Err(Error::too_large(detail));
     }
     // Kafka uses -1 for "no timestamp".
     if !(-1..=limits::TIMESTAMP_MAX).contains(&timestamp) {

@@ -71,13 +71,10 @@ impl Router {
     pub fn partition_key<'a>(&'a self, record: &RecordRef<'a>) -> Option<Cow<'a, [u8]>> {
         let Some(source) = &self.config.partition_key else { return record.key.map(Cow::Borrowed) };
         let found = match (&source.header, &source.json_pointer) {
-            (Some(name), _) => record
-                .headers
-                .iter()
-                .filter(|(key, _)| key == name)
-                .last()
-                .and_then(|(_, value)| value)
-                .map(Cow::Borrowed),
+            (Some(name), _) => {
+                let last = record.headers.iter().filter(|(key, _)| key == name).last();
+                last.and_then(|(_, value)| value).map(Cow::Borrowed)
+            }
             (_, Some(pointer)) => record.value.and_then(|value| point_into(value, pointer)),
             (None, None) => None,
         };
@@ -121,10 +118,8 @@ impl Router {
         let key = partition_key.map(Cow::Borrowed).or_else(|| self.partition_key(record));
         for candidate in [key.as_deref(), record.key].into_iter().flatten() {
             if self.rule_for(candidate).is_some_and(|rule| rule.action == KeyAction::Refuse) {
-                return Err(Error::new(
-                    Code::KeyRefused,
-                    format!("a key rule of the topic refuses {}", quote(candidate)),
-                ));
+                let key = String::from_utf8_lossy(&candidate[..candidate.len().min(100)]);
+                return Err(Error::new(Code::KeyRefused, format!("a key rule of the topic refuses {key:?}")));
             }
         }
         Ok(self.route_key(key.as_deref()))
@@ -175,10 +170,6 @@ impl Router {
                 || rule.prefix.as_ref().is_some_and(|prefix| key.starts_with(prefix.as_bytes()))
         })
     }
-}
-
-fn quote(key: &[u8]) -> String {
-    format!("{:?}", String::from_utf8_lossy(&key[..key.len().min(100)]))
 }
 
 fn pinned_partitions(config: &TopicConfig) -> BTreeSet<u32> {

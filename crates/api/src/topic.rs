@@ -284,10 +284,8 @@ impl TopicConfig {
             check_name("copartition", name)?;
         }
         if serde_json::to_vec(self).map_or(true, |json| json.len() > limits::TOPIC_SETTINGS_BYTES) {
-            return Err(Error::invalid(format!(
-                "a topic's settings must fit in {} bytes of JSON",
-                limits::TOPIC_SETTINGS_BYTES
-            )));
+            let most = limits::TOPIC_SETTINGS_BYTES;
+            return Err(Error::invalid(format!("a topic's settings must fit in {most} bytes of JSON")));
         }
         crate::routing::check_settings(self)
     }

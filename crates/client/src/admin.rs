@@ -3,6 +3,7 @@
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use wadi_api::Result;
+pub use wadi_api::key::{ApiKey, NewKey};
 use wadi_api::topic::{AlterOptions, Altered, PartitionOffsets, TopicDescription, TopicSettings, TopicSummary};
 
 use crate::Function::Admin;
@@ -25,42 +26,6 @@ pub struct Health {
     pub function: String,
     pub version: String,
     pub now_ms: i64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct NewKey {
-    pub name: String,
-    /// Grants such as `produce:orders-*`.
-    pub allow: Vec<String>,
-    /// Milliseconds since the epoch.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expires_ms: Option<i64>,
-}
-
-impl NewKey {
-    pub fn new(name: impl Into<String>, allow: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { name: name.into(), allow: allow.into_iter().map(Into::into).collect(), expires_ms: None }
-    }
-}
-
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ApiKey {
-    pub name: String,
-    pub allow: Vec<String>,
-    pub created_ms: i64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expires_ms: Option<i64>,
-    /// The secret, which is given only when the key is made.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-}
-
-impl std::fmt::Debug for ApiKey {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.debug_struct("ApiKey").field("name", &self.name).field("allow", &self.allow).finish_non_exhaustive()
-    }
 }
 
 impl Client {

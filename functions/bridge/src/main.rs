@@ -9,8 +9,8 @@ use wadi_lambda::{Error, Instance, required};
 #[tokio::main]
 async fn main() -> Result<(), Error> {
     let instance = Instance::start().await?;
-    let stream = Kinesis::new(instance.aws(), &required("WADI_STREAM")?);
-    let bridge = Bridge::new(instance.log().clone(), Arc::new(stream), Options::default());
+    let stream = Kinesis::new(&instance.aws, &required("WADI_STREAM")?);
+    let bridge = Bridge::new(instance.log.clone(), Arc::new(stream), Options::default());
     let job = move |event: Option<Event>, until_ms| {
         let bridge = bridge.clone();
         async move { bridge.handle(event.unwrap_or_default(), until_ms).await }

@@ -5,8 +5,8 @@ use wadi_maintain::{Maintainer, Settings};
 #[tokio::main]
 async fn main() -> Result<(), Error> {
     let instance = Instance::start().await?;
-    let maintainer = Maintainer::new(instance.log().clone(), Settings::default());
-    let log = instance.log().clone();
+    let maintainer = Maintainer::new(instance.log.clone(), Settings::default());
+    let log = instance.log.clone();
     let pass = move |_: IgnoredAny, deadline_ms| {
         let (maintainer, log) = (maintainer.clone(), log.clone());
         async move {

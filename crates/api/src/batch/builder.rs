@@ -56,13 +56,8 @@ impl BatchBuilder {
         let (header_count, header_bytes) = record.headers.iter().fold((0, 0), |(count, bytes), (key, value)| {
             (count + 1, bytes + field_size(Some(key.as_bytes())) + field_size(value))
         });
-        let length = 1
-            + varint_size(deltas[0])
-            + varint_size(deltas[1])
-            + field_size(record.key)
-            + field_size(record.value)
-            + varint_size(header_count)
-            + header_bytes;
+        let field_bytes = field_size(record.key) + field_size(record.value) + header_bytes;
+        let length = 1 + varint_size(deltas[0]) + varint_size(deltas[1]) + varint_size(header_count) + field_bytes;
 
         let out = &mut self.bytes;
         put_varint(out, length as i64);

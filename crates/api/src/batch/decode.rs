@@ -109,17 +109,9 @@ impl Decoded {
     /// An owned form of one of this batch's records, sharing the batch's buffer.
     pub(super) fn to_record(&self, record: &RecordRef) -> Record {
         let share = |bytes: Option<&[u8]>| bytes.map(|bytes| self.payload.slice_ref(bytes));
-        Record {
-            offset: record.offset,
-            timestamp: record.timestamp,
-            key: share(record.key),
-            value: share(record.value),
-            headers: record
-                .headers
-                .iter()
-                .map(|(key, value)| Header { key: key.into(), value: share(value) })
-                .collect(),
-        }
+        let RecordRef { offset, timestamp, key, value, headers } = *record;
+        let headers = headers.iter().map(|(key, value)| Header { key: key.into(), value: share(value) }).collect();
+        Record { offset, timestamp, key: share(key), value: share(value), headers }
     }
 }
 

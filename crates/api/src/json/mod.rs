@@ -9,7 +9,7 @@ use serde_ignored::Path;
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
-pub use read::{parse_ndjson, parse_record, parse_records};
+pub use read::{CappedList, parse_ndjson, parse_record, parse_records};
 pub use write::{ReplyBudget, write_fetched_fields, write_record, write_record_fields, write_text};
 
 use crate::{Error, Result, limits};

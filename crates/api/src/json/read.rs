@@ -20,8 +20,8 @@ use crate::{Error, Header, NewRecord, Result, limits};
 pub fn parse_records(body: &Bytes, topic: Option<&str>) -> Result<Append> {
     let Object(parsed): Object<Body> = parse(body)?;
     let mut current: Option<Arc<str>> = topic.map(Arc::from);
-    let mut records = Vec::with_capacity(parsed.records.0.len());
-    for (index, Object(fields)) in parsed.records.0.into_iter().enumerate() {
+    let mut records = Vec::with_capacity(parsed.records.len());
+    for (index, Object(fields)) in parsed.records.into_iter().enumerate() {
         let convert = || {
             let topic = match (fields.topic.as_ref().map(|named| &*named.0), topic, &current) {
                 (None, Some(_), Some(same)) => same.clone(),
@@ -42,10 +42,8 @@ pub fn parse_records(body: &Bytes, topic: Option<&str>) -> Result<Append> {
     }
     check_count(records.len())?;
     let expect = |Object(expected): Object<Expected>| {
-        let topic = expected
-            .topic
-            .or(topic.map(String::from))
-            .ok_or_else(|| Error::invalid("expected_offsets: an entry names no topic"))?;
+        let unnamed = || Error::invalid("expected_offsets: an entry names no topic");
+        let topic = expected.topic.or(topic.map(String::from)).ok_or_else(unnamed)?;
         Ok(ExpectedOffset { topic, partition: expected.partition, offset: expected.offset })
     };
     let expected_offsets = parsed.expected_offsets.into_iter().map(expect).collect::<Result<_>>()?;
@@ -101,10 +99,14 @@ fn raw_value(raw: &RawValue, body: &Bytes) -> Result<Option<Bytes>> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Body<'a> {
-    #[serde(borrow)]
-    records: Capped<Object<Fields<'a>>, { limits::REQUEST_RECORDS }>,
+    #[serde(borrow, deserialize_with = "capped_records")]
+    records: Vec<Object<Fields<'a>>>,
     #[serde(default)]
     expected_offsets: Vec<Object<Expected>>,
+}
+
+fn capped_records<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+    input.deserialize_seq(CappedList::new(limits::REQUEST_RECORDS, "a list"))
 }
 
 #[derive(Deserialize)]
@@ -207,8 +209,8 @@ impl<'de: 'a, 'a> Deserialize<'de> for Headers<'a> {
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
-                let capped = Capped::<Object<HeaderFields>, { limits::RECORD_HEADERS }>(Vec::new()).visit_seq(list)?;
-                Ok(Headers(capped.0.into_iter().map(|Object(header)| header).collect()))
+                let capped = CappedList::new(limits::RECORD_HEADERS, "a list").visit_seq(list)?;
+                Ok(Headers(capped.into_iter().map(|Object(header)| header).collect()))
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
@@ -225,29 +227,34 @@ impl<'de: 'a, 'a> Deserialize<'de> for Headers<'a> {
     }
 }
 
-/// A list that keeps at most one element more than `LIMIT`, which bounds the memory of a refused request.
-struct Capped<T, const LIMIT: usize>(Vec<T>);
+/// Reads a list and keeps at most one element more than `limit`, which bounds the memory of a refused request.
+#[doc(hidden)]
+pub struct CappedList<T> {
+    kept: Vec<T>,
+    limit: usize,
+    expected: &'static str,
+}
 
-impl<'de, T: Deserialize<'de>, const LIMIT: usize> Visitor<'de> for Capped<T, LIMIT> {
-    type Value = Self;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
-        while self.0.len() <= LIMIT {
-            let Some(element) = list.next_element()? else { return Ok(self) };
-            self.0.push(element);
-        }
-        while list.next_element::<IgnoredAny>()?.is_some() {}
-        Ok(self)
+impl<T> CappedList<T> {
+    pub fn new(limit: usize, expected: &'static str) -> Self {
+        Self { kept: Vec::new(), limit, expected }
     }
 }
 
-impl<'de, T: Deserialize<'de>, const LIMIT: usize> Deserialize<'de> for Capped<T, LIMIT> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_seq(Self(Vec::new()))
+impl<'de, T: Deserialize<'de>> Visitor<'de> for CappedList<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.expected)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Vec<T>, A::Error> {
+        while self.kept.len() <= self.limit {
+            let Some(element) = list.next_element()? else { return Ok(self.kept) };
+            self.kept.push(element);
+        }
+        while list.next_element::<IgnoredAny>()?.is_some() {}
+        Ok(self.kept)
     }
 }
 

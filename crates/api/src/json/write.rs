@@ -54,11 +54,9 @@ fn write_within(out: &mut Vec<u8>, fetched: &Fetched, format: Format, budget: &m
                 next_offset = record.offset;
                 break 'batches;
             }
-            *budget = ReplyBudget {
-                bytes: budget.bytes.saturating_sub(size),
-                records: budget.records - 1,
-                at_least_one: false,
-            };
+            budget.bytes = budget.bytes.saturating_sub(size);
+            budget.records -= 1;
+            budget.at_least_one = false;
         }
     }
     write_number(out, "],\"next_offset\":", next_offset);

@@ -202,11 +202,8 @@ async fn round_trip(client: &Client, topic: &str) -> Result<String, Error> {
         if values != [record.value] {
             return Err(Error::new(Code::Internal, "the record that was written did not come back"));
         }
-        Ok(format!(
-            "produced in {} ms, fetched in {} ms",
-            produced.as_millis(),
-            (started.elapsed() - produced).as_millis()
-        ))
+        let fetched = started.elapsed() - produced;
+        Ok(format!("produced in {} ms, fetched in {} ms", produced.as_millis(), fetched.as_millis()))
     };
     let (outcome, deleted) = (exchange.await, client.delete_topic(topic).await);
     outcome.and_then(|detail| deleted.map(|()| detail))

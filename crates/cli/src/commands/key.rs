@@ -5,7 +5,7 @@ use wadi_client::{ApiKey, Client, NewKey};
 use wadi_core::Options;
 use wadi_core::env::NoMetrics;
 use wadi_host::{Host, Store};
-use wadi_http::access::{self, KeyStore};
+use wadi_http::access::{KeyStore, REVOCATION_MS};
 
 use crate::connection::Connection;
 use crate::parse;
@@ -65,35 +65,6 @@ impl Keys {
         let log = Host { objects, table, express: Vec::new(), metrics: Arc::new(NoMetrics) }.open(Options::default())?;
         Ok(Self::Table(KeyStore::new(log.env().clone())))
     }
-
-    async fn create(&self, wanted: NewKey) -> Result<ApiKey> {
-        match self {
-            Self::Admin(client) => Ok(client.create_key(&wanted).await?),
-            Self::Table(store) => {
-                let mut new = access::NewKey::new(wanted.name, wanted.allow);
-                new.expires_ms = wanted.expires_ms;
-                as_served(store.create(&new).await?)
-            }
-        }
-    }
-
-    async fn list(&self) -> Result<Vec<ApiKey>> {
-        match self {
-            Self::Admin(client) => Ok(client.list_keys().await?),
-            Self::Table(store) => store.list().await?.into_iter().map(as_served).collect(),
-        }
-    }
-
-    async fn revoke(&self, name: &str) -> Result<()> {
-        match self {
-            Self::Admin(client) => Ok(client.revoke_key(name).await?),
-            Self::Table(store) => Ok(store.revoke(name).await?),
-        }
-    }
-}
-
-fn as_served(key: access::ApiKey) -> Result<ApiKey> {
-    Ok(serde_json::from_value(serde_json::to_value(key)?)?)
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
@@ -102,7 +73,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         Action::Create { name, allow, expires } => {
             let mut wanted = NewKey::new(name, allow);
             wanted.expires_ms = expires;
-            let made = keys.create(wanted).await?;
+            let made = match &keys {
+                Keys::Admin(client) => client.create_key(&wanted).await?,
+                Keys::Table(store) => store.create(&wanted).await?,
+            };
             if connection.stack().await?.is_some_and(|stack| !stack.uses_keys) {
                 note!("note: the stack is behind IAM, and takes keys only once its AccessMode is `keys`");
             } else if matches!(keys, Keys::Admin(_)) && connection.api_key().is_none() {
@@ -112,16 +86,25 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             }
             if args.json { print_json(&made) } else { outln!("{}", safe(made.key.unwrap_or_default())) }
         }
-        Action::List if args.json => print_json(&serde_json::json!({ "keys": keys.list().await? })),
         Action::List => {
+            let listed = match keys {
+                Keys::Admin(client) => client.list_keys().await?,
+                Keys::Table(store) => store.list().await?,
+            };
+            if args.json {
+                return print_json(&serde_json::json!({ "keys": listed }));
+            }
             let row = |key: ApiKey| {
                 [key.name, time(key.created_ms), key.expires_ms.map_or("never".into(), time), key.allow.join(" ")]
             };
-            print_table(["NAME", "CREATED", "EXPIRES", "ALLOW"], keys.list().await?.into_iter().map(row))
+            print_table(["NAME", "CREATED", "EXPIRES", "ALLOW"], listed.into_iter().map(row))
         }
         Action::Revoke { name } => {
-            keys.revoke(&name).await?;
-            note!("Revoked {name}. It stops working everywhere within {}.", span(access::REVOCATION_MS));
+            match keys {
+                Keys::Admin(client) => client.revoke_key(&name).await?,
+                Keys::Table(store) => store.revoke(&name).await?,
+            }
+            note!("Revoked {name}. It stops working everywhere within {}.", span(REVOCATION_MS));
             Ok(())
         }
     }

@@ -1,6 +1,7 @@
 //! An authenticated request, as a handler sees it.
 //!
-//! The log is private to this module. A handler gets it only by saying what the caller must be allowed to do.
+//! The log and the keys are private to this module. A handler gets them only by saying what the caller must be allowed
+//! to do.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use wadi_core::Log;
 use wadi_core::produce::IdempotencyToken;
 
 use crate::Config;
-use crate::access::{Action, Caller, Gate, KeyStore};
+use crate::access::{self, Action, Caller, KeyStore};
 use crate::body::{self, Media};
 use crate::routes::Route;
 
@@ -25,13 +26,17 @@ use crate::routes::Route;
 pub(crate) struct App {
     pub function: &'static str,
     pub config: Config,
-    pub gate: Gate,
+    keys: KeyStore,
     log: Log,
 }
 
 impl App {
-    pub fn new(function: &'static str, log: Log, config: Config, gate: Gate) -> Self {
-        Self { function, config, gate, log }
+    pub fn new(function: &'static str, log: Log, config: Config) -> Self {
+        Self { function, config, keys: KeyStore::new(log.env().clone()), log }
+    }
+
+    pub async fn admit(&self, head: &Parts) -> Result<Caller> {
+        access::admit(&self.config, &self.keys, head).await
     }
 
     pub fn now_ms(&self) -> i64 {
@@ -44,10 +49,10 @@ impl App {
 }
 
 pub(crate) struct Call {
-    app: Arc<App>,
-    caller: Caller,
-    id: String,
-    head: Parts,
+    pub app: Arc<App>,
+    pub caller: Caller,
+    pub id: String,
+    pub head: Parts,
     params: RawPathParams,
     query: Vec<(&'static str, String)>,
     /// As sent, so perhaps compressed.
@@ -114,41 +119,7 @@ impl Call {
     }
 
     pub fn permit_keys(&self) -> Result<&KeyStore> {
-        self.caller.require(Action::Admin, "*").map(|()| self.app.gate.keys())
-    }
-
-    /// Fails once the key has expired or been revoked, for a reply that outlasts its request.
-    pub async fn authenticate_again(&mut self) -> Result<()> {
-        self.caller = self.app.gate.admit(&self.head).await?;
-        Ok(())
-    }
-
-    pub fn caller(&self) -> &Caller {
-        &self.caller
-    }
-
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-
-    pub fn function(&self) -> &'static str {
-        self.app.function
-    }
-
-    pub fn config(&self) -> &Config {
-        &self.app.config
-    }
-
-    pub fn now_ms(&self) -> i64 {
-        self.app.now_ms()
-    }
-
-    pub fn random(&self) -> u64 {
-        self.app.random()
-    }
-
-    pub fn head(&self) -> &Parts {
-        &self.head
+        self.caller.require(Action::Admin, "*").map(|()| &self.app.keys)
     }
 
     pub fn headers(&self) -> &HeaderMap {
@@ -197,12 +168,17 @@ impl Call {
         body::decode(self.headers(), self.body.clone())
     }
 
-    /// The body as a JSON object. No body counts as `{}`.
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+    /// The body, unless its media type says that it is not JSON.
+    pub fn json_body(&self) -> Result<Bytes> {
         if !matches!(self.media(), Media::Json | Media::Unstated) {
             return Err(body::unsupported(self.headers(), "application/json"));
         }
-        let body = self.body()?;
+        self.body()
+    }
+
+    /// The body as a JSON object. No body counts as `{}`.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        let body = self.json_body()?;
         json::parse_request(if body.is_empty() { b"{}" } else { &body })
     }
 
@@ -215,6 +191,6 @@ impl Call {
             return Err(Error::invalid(format!("give one Idempotency-Key, of 1 to {most} bytes")));
         }
         let content = [self.head.uri.path().as_bytes(), self.media().name().as_bytes(), body];
-        Ok(Some(IdempotencyToken::new(self.caller.principal(), key.as_bytes(), &content)))
+        Ok(Some(IdempotencyToken::new(&self.caller.principal, key.as_bytes(), &content)))
     }
 }

@@ -1,12 +1,9 @@
 //! What a host tells the routers.
 
-use std::fmt;
-
 use serde::Serialize;
 
-/// Who may call.
+/// Who may call. It is not `Debug`, since it can hold a secret.
 #[derive(Clone)]
-#[non_exhaustive]
 pub enum Access {
     /// Anyone who gets this far: IAM stands in front.
     Open,
@@ -16,17 +13,6 @@ pub enum Access {
     KeysAndAdmin(String),
     /// Programs on this machine, but no web page from elsewhere. The host must listen on loopback only.
     Local,
-}
-
-impl fmt::Debug for Access {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(match self {
-            Self::Open => "Open",
-            Self::Keys => "Keys",
-            Self::KeysAndAdmin(_) => "KeysAndAdmin",
-            Self::Local => "Local",
-        })
-    }
 }
 
 /// The functions' URLs. One that is left out is given as the address that the caller used.
@@ -39,7 +25,7 @@ pub struct Endpoints {
     pub groups: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
     pub access: Access,

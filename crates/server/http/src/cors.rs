@@ -1,10 +1,8 @@
 //! Cross-origin requests, for hosts whose platform does not answer them.
 
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, header};
-
-use crate::reply;
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 
 pub(crate) fn allowed_origin(allowed: &[String], headers: &HeaderMap) -> Option<HeaderValue> {
     let origin = headers.get(header::ORIGIN)?;
@@ -18,18 +16,13 @@ pub(crate) fn is_preflight(head: &Parts) -> bool {
 }
 
 pub(crate) fn preflight() -> Response {
-    let mut response = reply::no_content();
-    for (name, value) in [
+    let request_headers = "authorization, content-type, content-encoding, idempotency-key, last-event-id";
+    let headers = [
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT, PATCH, DELETE"),
-        (
-            header::ACCESS_CONTROL_ALLOW_HEADERS,
-            "authorization, content-type, content-encoding, idempotency-key, last-event-id",
-        ),
+        (header::ACCESS_CONTROL_ALLOW_HEADERS, request_headers),
         (header::ACCESS_CONTROL_MAX_AGE, "600"),
-    ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    response
+    ];
+    (StatusCode::NO_CONTENT, headers).into_response()
 }
 
 pub(crate) fn allow(headers: &mut HeaderMap, origin: HeaderValue) {

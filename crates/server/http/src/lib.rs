@@ -22,7 +22,7 @@ use wadi_core::Log;
 
 pub use config::{Access, Config, Endpoints, IamCaller, RequestId};
 
-use routes::Routes;
+use routes::Route;
 
 /// The OpenAPI document of every route.
 pub const OPENAPI: &str = include_str!("../openapi.json");
@@ -52,9 +52,9 @@ pub fn all(log: Log, config: Config) -> Router {
 
 /// The method, path and query parameters of everything that [`all`] serves.
 pub fn route_table() -> Vec<(http::Method, &'static str, &'static [&'static str])> {
-    serve::with_health(all_routes()).into_iter().map(|route| (route.method, route.path, route.query)).collect()
+    serve::with_health(all_routes()).map(|route| (route.method, route.path, route.query)).collect()
 }
 
-fn all_routes() -> Routes {
-    admin::routes().merge(produce::routes()).merge(fetch::routes()).merge(groups::routes())
+fn all_routes() -> Vec<Route> {
+    [admin::routes(), produce::routes(), fetch::routes(), groups::routes()].into_iter().flatten().collect()
 }

@@ -1,4 +1,4 @@
-//! The table of routes.
+//! One entry in the table of routes.
 
 use axum::response::Response;
 use futures::FutureExt;
@@ -13,50 +13,22 @@ pub(crate) struct Route {
     pub path: &'static str,
     /// Any other query parameter is refused.
     pub query: &'static [&'static str],
-    /// Whether its errors say `written`.
+    /// Whether its errors say `written`. Unless the handler knows better, a refusal is `no` and a failure `maybe`.
     pub writes: bool,
     pub handler: Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response>> + Send + Sync>,
 }
 
-#[derive(Default)]
-pub(crate) struct Routes(Vec<Route>);
-
-impl Routes {
-    /// A route that changes nothing.
-    pub fn read<F: Future<Output = Result<Response>> + Send + 'static>(
-        mut self,
-        method: Method,
-        path: &'static str,
-        query: &'static [&'static str],
-        handler: impl Fn(Call) -> F + Send + Sync + 'static,
-    ) -> Self {
-        self.0.push(Route { method, path, query, writes: false, handler: Box::new(move |call| handler(call).boxed()) });
-        self
+impl Route {
+    /// It takes no query, and writes unless its method is safe.
+    pub fn new<F>(method: Method, path: &'static str, handler: impl Fn(Call) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Response>> + Send + 'static,
+    {
+        let writes = !method.is_safe();
+        Self { method, path, query: &[], writes, handler: Box::new(move |call| handler(call).boxed()) }
     }
 
-    /// A route whose errors say `written`. Unless the handler knows better, a refusal is `no` and a failure `maybe`.
-    pub fn write<F: Future<Output = Result<Response>> + Send + 'static>(
-        mut self,
-        method: Method,
-        path: &'static str,
-        query: &'static [&'static str],
-        handler: impl Fn(Call) -> F + Send + Sync + 'static,
-    ) -> Self {
-        self.0.push(Route { method, path, query, writes: true, handler: Box::new(move |call| handler(call).boxed()) });
-        self
-    }
-
-    pub fn merge(mut self, other: Self) -> Self {
-        self.0.extend(other.0);
-        self
-    }
-}
-
-impl IntoIterator for Routes {
-    type Item = Route;
-    type IntoIter = std::vec::IntoIter<Route>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
+    pub fn with_query(self, query: &'static [&'static str]) -> Self {
+        Self { query, ..self }
     }
 }

@@ -15,25 +15,25 @@ use tracing::Instrument;
 use wadi_api::{Code, Error, Result, Written};
 use wadi_core::Log;
 
-use crate::access::Gate;
 use crate::call::{App, Call, quote};
-use crate::routes::{Route, Routes};
+use crate::routes::Route;
 use crate::{Config, RequestId, body, cors, problem, reply};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub(crate) fn with_health(routes: Routes) -> Routes {
-    routes.read(Method::GET, "/v1/health", &[], |call: Call| async move {
-        let health = serde_json::json!({"function": call.function(), "version": VERSION, "now_ms": call.now_ms()});
-        Ok(reply::json(&health))
-    })
+pub(crate) fn with_health(routes: Vec<Route>) -> impl Iterator<Item = Route> {
+    routes.into_iter().chain([Route::new(Method::GET, "/v1/health", health)])
 }
 
-pub(crate) fn router(function: &'static str, routes: Routes, log: Log, config: Config) -> Router {
-    let gate = Gate::new(log.env().clone(), &config);
-    let app = Arc::new(App::new(function, log, config, gate));
+async fn health(call: Call) -> Result<Response> {
+    let app = &call.app;
+    Ok(reply::json(&serde_json::json!({"function": app.function, "version": VERSION, "now_ms": app.now_ms()})))
+}
+
+pub(crate) fn router(function: &'static str, routes: Vec<Route>, log: Log, config: Config) -> Router {
+    let app = Arc::new(App::new(function, log, config));
     let mut paths: BTreeMap<&str, Vec<Route>> = BTreeMap::new();
-    with_health(routes).into_iter().for_each(|route| paths.entry(route.path).or_default().push(route));
+    with_health(routes).for_each(|route| paths.entry(route.path).or_default().push(route));
     let handler = |routes: Vec<Route>| {
         let (app, routes) = (app.clone(), Arc::<[Route]>::from(routes));
         move |request: Request| serve(app.clone(), routes.clone(), request)
@@ -93,7 +93,7 @@ async fn answer(
     let writes = route.map_or(!head.method.is_safe(), |route| route.writes);
     let sends_unasked = !head.headers.contains_key(header::EXPECT);
     let admitted = async {
-        let caller = app.gate.admit(&head).await?;
+        let caller = app.admit(&head).await?;
         tracing::Span::current().record("key", caller.key_name());
         let route = route.ok_or_else(|| no_route(app, routes, &head))?;
         Ok((route, Call::read(app.clone(), route, caller, id.into(), head, &mut body).await?))

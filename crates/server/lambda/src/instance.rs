@@ -5,6 +5,7 @@ use std::sync::Arc;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use wadi_api::Code;
 use wadi_aws::SdkConfig;
 use wadi_core::{Log, Options};
 use wadi_host::{Host, Store};
@@ -18,8 +19,9 @@ use crate::{Error, logs};
 const WIND_DOWN_MS: i64 = 10_000;
 
 pub struct Instance {
-    pub(crate) log: Log,
-    pub(crate) aws: SdkConfig,
+    pub log: Log,
+    /// For a function that needs another client.
+    pub aws: SdkConfig,
     pub(crate) config: Config,
     pub(crate) metrics: Arc<EmbeddedMetrics>,
 }
@@ -41,15 +43,6 @@ impl Instance {
         Ok(Self { log, aws, config, metrics })
     }
 
-    pub fn log(&self) -> &Log {
-        &self.log
-    }
-
-    /// For a function that needs another client.
-    pub fn aws(&self) -> &SdkConfig {
-        &self.aws
-    }
-
     /// Gives `job` each event of a schedule or a stream, and the time by which it should return.
     ///
     /// An error or a panic is logged and fails the invocation.
@@ -68,11 +61,8 @@ impl Instance {
             async move {
                 let (instance, job) = &*shared;
                 let work = async { job(payload, deadline_ms(&context) - WIND_DOWN_MS).await };
-                let failed = |error: wadi_api::Error| Diagnostic {
-                    error_type: error.code.name().into(),
-                    error_message: error.detail,
-                };
-                instance.invoke(&context, work).await.map_err(failed)
+                let failed = |code: Code, detail| Diagnostic { error_type: code.name().into(), error_message: detail };
+                instance.invoke(&context, work).await.map_err(|error| failed(error.code, error.detail))
             }
         });
         lambda_runtime::run_concurrent(handler).await

@@ -34,7 +34,7 @@ impl Instance {
 
     /// Managed Instances do not stop a function that runs over, so this does.
     pub(crate) async fn invoke<T>(&self, context: &Context, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let env = self.log().env();
+        let env = self.log.env();
         let work = async {
             self.check_deployment().await.map_err(Error::not_written)?;
             work.await

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use wadi_api::key::NewKey;
 use wadi_api::{Code, Error, Result};
 
 use super::grant::{Action, Grant};
-use super::keys::{NewKey, ValidKey};
+use super::keys::ValidKey;
 
 pub(crate) struct Caller {
     /// Keeps callers' idempotency keys apart. Receipts hold a hash of it, so its form must not change.
-    principal: String,
+    pub principal: String,
     /// Without one, the caller may do everything.
     key: Option<Arc<ValidKey>>,
 }
@@ -25,10 +26,6 @@ impl Caller {
 
     pub(super) fn with_key(key: Arc<ValidKey>) -> Self {
         Self { principal: format!("key:{}", key.name), key: Some(key) }
-    }
-
-    pub fn principal(&self) -> &str {
-        &self.principal
     }
 
     pub fn key_name(&self) -> Option<&str> {
@@ -64,7 +61,8 @@ impl Caller {
 
     /// A key cannot make one that may do more than itself, or for longer.
     pub fn require_to_grant(&self, new: &NewKey) -> Result<()> {
-        if let Some(grant) = new.grants()?.iter().find(|grant| !self.may(grant.action, &grant.pattern)) {
+        if let Some(grant) = Grant::parse_all(&new.allow)?.iter().find(|grant| !self.may(grant.action, &grant.pattern))
+        {
             let (action, pattern) = (grant.action.name(), &grant.pattern);
             return Err(forbidden(format!("a key can grant only what it has, and this one lacks {action}:{pattern}")));
         }

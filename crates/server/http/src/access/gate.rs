@@ -7,63 +7,46 @@ use http::uri::Authority;
 use http::{HeaderMap, header};
 use subtle::ConstantTimeEq;
 use wadi_api::{Code, Error, Result};
-use wadi_core::env::Env;
 
 use super::caller::Caller;
 use super::keys::{KeyStore, hash};
 use crate::{Access, Config, IamCaller, cors};
 
-pub(crate) struct Gate {
-    access: Access,
-    cors_origins: Vec<String>,
-    keys: KeyStore,
+pub(crate) async fn admit(config: &Config, keys: &KeyStore, head: &Parts) -> Result<Caller> {
+    let admin_key = match &config.access {
+        Access::Open => {
+            let iam = head.extensions.get::<IamCaller>();
+            return Ok(Caller::unrestricted(iam.map_or(String::new(), |iam| format!("iam:{}", iam.principal()))));
+        }
+        Access::Local => return check_local(config, head).map(|()| Caller::unrestricted(String::new())),
+        Access::Keys => None,
+        Access::KeysAndAdmin(secret) => Some(secret),
+    };
+    let secret = presented(&head.headers).ok_or_else(|| {
+        Error::new(Code::Unauthenticated, "this needs a key, as `Authorization: Bearer KEY` or as a Basic password")
+    })?;
+    if admin_key.is_some_and(|admin_key| hash(admin_key)[..].ct_eq(&hash(&secret)).into()) {
+        return Ok(Caller::unrestricted("admin".into()));
+    }
+    keys.verify(&secret).await.map(Caller::with_key)
 }
 
-impl Gate {
-    pub fn new(env: Env, config: &Config) -> Self {
-        Self { access: config.access.clone(), cors_origins: config.cors_origins.clone(), keys: KeyStore::new(env) }
+/// A page from anywhere can make a browser call loopback, by its address or by a name that it points there.
+fn check_local(config: &Config, head: &Parts) -> Result<()> {
+    let refuse = |detail: &str| Err(Error::new(Code::Forbidden, detail));
+    let host = host(head);
+    let has_host = head.headers.contains_key(header::HOST) || host.is_some();
+    if has_host && !host.as_ref().is_some_and(is_loopback) {
+        return refuse("without a key, Host must be localhost or a loopback address; see --admin-key");
     }
-
-    pub fn keys(&self) -> &KeyStore {
-        &self.keys
+    let foreign = match head.headers.get(header::ORIGIN) {
+        Some(origin) => host.is_none_or(|host| *origin != format!("http://{host}")),
+        None => head.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site"),
+    };
+    if foreign && cors::allowed_origin(&config.cors_origins, &head.headers).is_none() {
+        return refuse("without a key, a page from another Origin may not call, unless --cors-origin names it");
     }
-
-    pub async fn admit(&self, head: &Parts) -> Result<Caller> {
-        let admin_key = match &self.access {
-            Access::Open => {
-                let iam = head.extensions.get::<IamCaller>();
-                return Ok(Caller::unrestricted(iam.map_or(String::new(), |iam| format!("iam:{}", iam.principal()))));
-            }
-            Access::Local => return self.check_local(head).map(|()| Caller::unrestricted(String::new())),
-            Access::Keys => None,
-            Access::KeysAndAdmin(secret) => Some(secret),
-        };
-        let secret = presented(&head.headers).ok_or_else(|| {
-            Error::new(Code::Unauthenticated, "this needs a key, as `Authorization: Bearer KEY` or as a Basic password")
-        })?;
-        if admin_key.is_some_and(|admin_key| hash(admin_key)[..].ct_eq(&hash(&secret)).into()) {
-            return Ok(Caller::unrestricted("admin".into()));
-        }
-        self.keys.verify(&secret).await.map(Caller::with_key)
-    }
-
-    /// A page from anywhere can make a browser call loopback, by its address or by a name that it points there.
-    fn check_local(&self, head: &Parts) -> Result<()> {
-        let refuse = |detail: &str| Err(Error::new(Code::Forbidden, detail));
-        let host = host(head);
-        let has_host = head.headers.contains_key(header::HOST) || host.is_some();
-        if has_host && !host.as_ref().is_some_and(is_loopback) {
-            return refuse("without a key, Host must be localhost or a loopback address; see --admin-key");
-        }
-        let foreign = match head.headers.get(header::ORIGIN) {
-            Some(origin) => host.is_none_or(|host| *origin != format!("http://{host}")),
-            None => head.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site"),
-        };
-        if foreign && cors::allowed_origin(&self.cors_origins, &head.headers).is_none() {
-            return refuse("without a key, a page from another Origin may not call, unless --cors-origin names it");
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// The address that the caller used.

@@ -1,11 +1,11 @@
 //! Grants such as `produce:orders-*`.
 
-use std::str::FromStr;
-
 use wadi_api::topic::check_name;
 use wadi_api::{Error, Result};
 
 use crate::call::quote;
+
+const GRANTS_MAX: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -45,12 +45,16 @@ impl Grant {
         self.action == action
             && self.pattern.strip_suffix('*').map_or(self.pattern == name, |prefix| name.starts_with(prefix))
     }
-}
 
-impl FromStr for Grant {
-    type Err = Error;
+    /// Reads a new key's `allow`.
+    pub fn parse_all(allow: &[String]) -> Result<Vec<Self>> {
+        if !(1..=GRANTS_MAX).contains(&allow.len()) {
+            return Err(Error::invalid(format!("allow must list 1 to {GRANTS_MAX} grants")));
+        }
+        allow.iter().map(|grant| Self::parse(grant)).collect()
+    }
 
-    fn from_str(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let parsed = text.split_once(':').and_then(|(action, pattern)| {
             let actions = [Action::Produce, Action::Consume, Action::Group, Action::Admin];
             let action = actions.into_iter().find(|known| known.name() == action)?;

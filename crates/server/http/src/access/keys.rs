@@ -3,7 +3,6 @@
 //! A key reads `wadi_NAME_SECRET`. The item `keys` / NAME holds its grants and its SHA-256. The secret is 256 random
 //! bits, so a slow hash would add nothing.
 
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -12,6 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use wadi_api::key::{ApiKey, NewKey};
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result, limits};
 use wadi_core::env::Env;
@@ -22,7 +22,6 @@ use super::grant::Grant;
 
 /// A revoked key starts no request on any instance after this long.
 pub const REVOCATION_MS: i64 = 10_000;
-const GRANTS_MAX: usize = 100;
 const CACHED_KEYS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// With an operation's 25 s, this leaves time to answer within a function's 30 s.
 const LOOKUP_MS: i64 = 3_000;
@@ -30,49 +29,6 @@ const CHANGE_MS: i64 = 20_000;
 
 const PREFIX: &str = "wadi_";
 const SECRET_BYTES: usize = 32;
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct NewKey {
-    pub name: String,
-    /// Grants such as `produce:orders-*`.
-    pub allow: Vec<String>,
-    /// Milliseconds since the epoch.
-    pub expires_ms: Option<i64>,
-}
-
-impl NewKey {
-    pub fn new(name: impl Into<String>, allow: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { name: name.into(), allow: allow.into_iter().map(Into::into).collect(), expires_ms: None }
-    }
-
-    pub(super) fn grants(&self) -> Result<Vec<Grant>> {
-        if !(1..=GRANTS_MAX).contains(&self.allow.len()) {
-            return Err(Error::invalid(format!("allow must list 1 to {GRANTS_MAX} grants")));
-        }
-        self.allow.iter().map(|grant| grant.parse()).collect()
-    }
-}
-
-#[derive(Clone, Serialize)]
-#[non_exhaustive]
-pub struct ApiKey {
-    pub name: String,
-    pub allow: Vec<String>,
-    pub created_ms: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expires_ms: Option<i64>,
-    /// The key itself, which is known only when it is made.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub key: Option<String>,
-}
-
-impl fmt::Debug for ApiKey {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_struct("ApiKey").field("name", &self.name).field("allow", &self.allow).finish_non_exhaustive()
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 struct StoredKey {
@@ -88,7 +44,7 @@ impl Stored for StoredKey {
 
 impl StoredKey {
     fn shown(self, name: &str, key: Option<String>) -> ApiKey {
-        ApiKey { name: name.into(), allow: self.allow, created_ms: self.created_ms, expires_ms: self.expires_ms, key }
+        ApiKey::new(name, self.allow, self.created_ms, self.expires_ms, key)
     }
 }
 
@@ -123,7 +79,7 @@ impl KeyStore {
 
     pub async fn create(&self, new: &NewKey) -> Result<ApiKey> {
         let (env, key) = (&self.env, item_key(&new.name)?);
-        new.grants()?;
+        Grant::parse_all(&new.allow)?;
         let created_ms = env.now_ms();
         if new.expires_ms.is_some_and(|expires_ms| expires_ms <= created_ms || expires_ms > limits::TIMESTAMP_MAX) {
             return Err(Error::invalid("expires_ms must be a time to come, in milliseconds since the epoch"));
@@ -131,17 +87,13 @@ impl KeyStore {
         let secret = format!("{PREFIX}{}_{}", new.name, hex::encode(env.random_bytes::<SECRET_BYTES>()));
         let stored =
             StoredKey { hash: hash(&secret), allow: new.allow.clone(), created_ms, expires_ms: new.expires_ms };
-        let put = async {
-            match env.compare_and_set(&[Action::Put(key, stored.to_item(), Condition::Absent)]).await {
-                Ok(true) => Ok(()),
-                Ok(false) => Err(Error::new(
-                    Code::AlreadyExists,
-                    format!("key {:?} exists; revoke it first, or choose another name", new.name),
-                )),
-                Err(error) => Err(Error::from(error).maybe_written()),
-            }
-        };
-        self.within(CHANGE_MS, put).await.map(|()| stored.shown(&new.name, Some(secret)))
+        let put = [Action::Put(key, stored.to_item(), Condition::Absent)];
+        let put = async { env.compare_and_set(&put).await.map_err(|error| Error::from(error).maybe_written()) };
+        if !self.within(CHANGE_MS, put).await? {
+            let detail = format!("key {:?} exists; revoke it first, or choose another name", new.name);
+            return Err(Error::new(Code::AlreadyExists, detail));
+        }
+        Ok(stored.shown(&new.name, Some(secret)))
     }
 
     /// By name, expired ones too.
@@ -189,7 +141,7 @@ impl KeyStore {
         let Some(item) = self.env.get_item(key).await.map_err(unreadable)? else { return Ok(None) };
         let StoredKey { hash, allow, expires_ms, .. } = StoredKey::from_item(key, &item)?;
         // An action from a later release grants nothing in this one.
-        let grants = allow.iter().filter_map(|grant| grant.parse().ok()).collect();
+        let grants = allow.iter().filter_map(|grant| Grant::parse(grant).ok()).collect();
         let valid = Arc::new(ValidKey { name: key.sk.clone(), grants, expires_ms, hash, read_ms });
         self.cache.lock().put(key.sk.clone(), valid.clone());
         Ok(Some(valid))

@@ -6,6 +6,6 @@ mod grant;
 mod keys;
 
 pub(crate) use caller::Caller;
-pub(crate) use gate::{Gate, host};
+pub(crate) use gate::{admit, host};
 pub(crate) use grant::Action;
-pub use keys::{ApiKey, KeyStore, NewKey, REVOCATION_MS};
+pub use keys::{KeyStore, REVOCATION_MS};

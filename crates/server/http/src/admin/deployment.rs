@@ -12,10 +12,10 @@ use crate::serve::VERSION;
 use crate::{OPENAPI, reply};
 
 pub(super) async fn endpoints(call: Call) -> Result<Response> {
-    let mut endpoints = call.config().endpoints.clone();
+    let mut endpoints = call.app.config.endpoints.clone();
     let forwarded = call.headers().get("x-forwarded-proto").map(|scheme| scheme == "https");
     let secure = forwarded.or(endpoints.produce.as_ref().map(|url| url.starts_with("https:"))).unwrap_or(false);
-    let own = host(call.head()).map(|host| format!("{}://{host}", if secure { "https" } else { "http" }));
+    let own = host(&call.head).map(|host| format!("{}://{host}", if secure { "https" } else { "http" }));
     for url in [&mut endpoints.admin, &mut endpoints.produce, &mut endpoints.fetch, &mut endpoints.groups] {
         let known = url.as_ref().or(own.as_ref()).ok_or_else(|| Error::malformed("the request has no valid Host"))?;
         *url = Some(known.trim_end_matches('/').into());
@@ -29,7 +29,7 @@ pub(super) async fn status(call: Call) -> Result<Response> {
     let (deployment, item) = log.in_time(read).await?;
     Ok(reply::json(&json!({
         "version": VERSION,
-        "now_ms": call.now_ms(),
+        "now_ms": call.app.now_ms(),
         "maintained_ms": item.and_then(|item| item.number(FINISHED_MS)),
         "format_level": deployment.format_level,
     })))

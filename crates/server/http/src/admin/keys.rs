@@ -2,8 +2,8 @@
 
 use axum::response::Response;
 use wadi_api::Result;
+use wadi_api::key::NewKey;
 
-use crate::access::NewKey;
 use crate::call::Call;
 use crate::{listing, reply};
 
@@ -14,7 +14,7 @@ pub(super) async fn list(call: Call) -> Result<Response> {
 pub(super) async fn create(call: Call) -> Result<Response> {
     let keys = call.permit_keys()?;
     let new: NewKey = call.json()?;
-    call.caller().require_to_grant(&new)?;
+    call.caller.require_to_grant(&new)?;
     Ok(reply::created(&keys.create(&new).await?))
 }
 

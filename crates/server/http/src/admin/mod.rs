@@ -7,20 +7,22 @@ mod topics;
 use http::Method;
 
 use crate::listing;
-use crate::routes::Routes;
+use crate::routes::Route;
 
-pub(crate) fn routes() -> Routes {
-    Routes::default()
-        .read(Method::GET, "/v1/endpoints", &[], deployment::endpoints)
-        .read(Method::GET, "/v1/status", &[], deployment::status)
-        .read(Method::GET, "/v1/openapi.json", &[], deployment::openapi)
-        .read(Method::GET, "/v1/topics", listing::QUERY, topics::list)
-        .read(Method::GET, "/v1/topics/{topic}", &[], topics::describe)
-        .write(Method::PUT, "/v1/topics/{topic}", &[], topics::create)
-        .write(Method::PATCH, "/v1/topics/{topic}", &["force", "dry_run"], topics::alter)
-        .write(Method::DELETE, "/v1/topics/{topic}", &[], topics::delete)
-        .write(Method::DELETE, "/v1/topics/{topic}/partitions/{partition}/records", &["before"], topics::truncate)
-        .read(Method::GET, "/v1/keys", listing::QUERY, keys::list)
-        .write(Method::POST, "/v1/keys", &[], keys::create)
-        .write(Method::DELETE, "/v1/keys/{name}", &[], keys::revoke)
+pub(crate) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, "/v1/endpoints", deployment::endpoints),
+        Route::new(Method::GET, "/v1/status", deployment::status),
+        Route::new(Method::GET, "/v1/openapi.json", deployment::openapi),
+        Route::new(Method::GET, "/v1/topics", topics::list).with_query(listing::QUERY),
+        Route::new(Method::GET, "/v1/topics/{topic}", topics::describe),
+        Route::new(Method::PUT, "/v1/topics/{topic}", topics::create),
+        Route::new(Method::PATCH, "/v1/topics/{topic}", topics::alter).with_query(&["force", "dry_run"]),
+        Route::new(Method::DELETE, "/v1/topics/{topic}", topics::delete),
+        Route::new(Method::DELETE, "/v1/topics/{topic}/partitions/{partition}/records", topics::truncate)
+            .with_query(&["before"]),
+        Route::new(Method::GET, "/v1/keys", keys::list).with_query(listing::QUERY),
+        Route::new(Method::POST, "/v1/keys", keys::create),
+        Route::new(Method::DELETE, "/v1/keys/{name}", keys::revoke),
+    ]
 }

@@ -11,13 +11,13 @@ use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
     let all = call.permit_anyone().list_topics().await?;
-    let seen = all.iter().filter(|topic| call.caller().may_see_topic(&topic.name)).map(|topic| topic.summary());
+    let seen = all.iter().filter(|topic| call.caller.may_see_topic(&topic.name)).map(|topic| topic.summary());
     Ok(listing::page(&call, "topics", &seen.collect::<Vec<_>>(), |topic| &topic.name))
 }
 
 pub(super) async fn describe(call: Call) -> Result<Response> {
     let topic = call.param("topic");
-    let log = match call.caller().may_see_topic(topic) {
+    let log = match call.caller.may_see_topic(topic) {
         true => call.permit_anyone(),
         false => call.permit(Action::Admin, [topic])?,
     };
@@ -63,14 +63,14 @@ fn in_doubt_if_throttled(error: Error) -> Error {
 
 /// Co-partitioned topics change together, so the caller needs rights on the set that the topic is in or joins.
 async fn permit_peers(call: &Call, log: &Log, name: &str, settings: &TopicSettings) -> Result<()> {
-    if call.caller().may(Action::Admin, "*") {
+    if call.caller.may(Action::Admin, "*") {
         return Ok(());
     }
     let topics = log.list_topics().await.map_err(Error::not_written)?;
     let current = topics.iter().find(|topic| topic.name == name).and_then(|topic| topic.config.copartition.as_ref());
     for set in current.into_iter().chain(settings.copartition.iter().flatten()) {
         let mut members = topics.iter().filter(|topic| topic.config.copartition.as_ref() == Some(set));
-        if members.any(|topic| !call.caller().may(Action::Admin, &topic.name)) {
+        if members.any(|topic| !call.caller.may(Action::Admin, &topic.name)) {
             let detail = format!("this needs admin on every topic that is co-partitioned as {set:?}");
             return Err(Error::new(Code::Forbidden, detail));
         }

@@ -46,8 +46,8 @@ struct Feed {
 
 pub(super) async fn events(call: Call) -> Result<Response> {
     let wait_ms: Option<u64> = call.query("wait_ms", COUNT)?;
-    let streams = call.config().streaming && wait_ms.is_none();
-    let request_id = call.id().to_owned();
+    let streams = call.app.config.streaming && wait_ms.is_none();
+    let request_id = call.id.clone();
     let mut out = format!("retry: {RECONNECT_MS}\n").into_bytes();
     let first_round = async {
         let mut feed = Feed::open(call).await?;
@@ -79,11 +79,12 @@ async fn next_chunk(feed: Option<Feed>) -> Option<(Vec<u8>, Option<Feed>)> {
     let round = async {
         feed.grow().await?;
         feed.round(&mut out, KEEP_ALIVE_MS).await?;
-        feed.call.authenticate_again().await
+        // The key may have expired or been revoked since the request came.
+        feed.call.app.admit(&feed.call.head).await.map(|caller| feed.call.caller = caller)
     };
     if let Err(error) = round.await {
         out.clear();
-        write_problem(&mut out, error, feed.call.id());
+        write_problem(&mut out, error, &feed.call.id);
         return Some((out, None));
     }
     Some((out, Some(feed)))
@@ -114,13 +115,9 @@ impl Feed {
         let name = call.param("topic");
         let log = call.permit(Action::Consume, [name])?;
         let format = request::format(&call)?;
-        let from = match call.query_text("from") {
-            None => Position::Latest,
-            Some(text) => match named_position(text) {
-                Some(position) => position,
-                None => Position::Timestamp(parse("from", text, "earliest, latest or milliseconds since the epoch")?),
-            },
-        };
+        let time = |text| parse("from", text, "earliest, latest or milliseconds since the epoch");
+        let from = call.query_text("from").unwrap_or("latest");
+        let from = named_position(from).map_or_else(|| time(from).map(Position::Timestamp), Ok)?;
         let number = |text| parse("partitions", text, "numbers with commas between");
         let chosen: Option<Vec<u32>> =
             call.query_text("partitions").map(|list| list.split(',').map(number).collect()).transpose()?;
@@ -145,7 +142,7 @@ impl Feed {
             }
         }
         let mut feed =
-            Self { format, tag, next_offsets, follows_all, grown_ms: call.now_ms(), id_is_current: false, call };
+            Self { format, tag, next_offsets, follows_all, grown_ms: call.app.now_ms(), id_is_current: false, call };
         feed.add(unknown).await?;
         Ok(feed)
     }
@@ -173,7 +170,7 @@ impl Feed {
             return Ok(());
         }
         let count = log.in_time(log.reload_topic(name)).await?.config.partitions;
-        self.grown_ms = self.call.now_ms();
+        self.grown_ms = self.call.app.now_ms();
         self.add((self.next_offsets.len() as u32..count).map(|new| (new, Position::Earliest)).collect()).await
     }
 
@@ -194,7 +191,7 @@ impl Feed {
             return Ok(());
         }
         // A random first partition, so that large records in one cannot starve the others.
-        let first = self.call.random() as usize % read.len();
+        let first = self.call.app.random() as usize % read.len();
         read.rotate_left(first);
         let (end, count) = (out.len() + ROUND_BYTES, read.len());
         for (index, (partition, fetched)) in read.iter().enumerate() {

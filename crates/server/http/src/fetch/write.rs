@@ -5,7 +5,6 @@
 
 use axum::response::Response;
 use http::StatusCode;
-use serde::Serialize;
 use wadi_api::batch::{Batch, Compression};
 use wadi_api::fetch::{FetchRequest, Fetched, Format, PartitionReply};
 use wadi_api::json::{ReplyBudget, write_fetched_fields, write_text};
@@ -25,37 +24,20 @@ const TYPICAL_COMPRESSION: usize = 8;
 
 const _: () = assert!(REPLY_BYTES.div_ceil(3) * 4 + 64 * 1024 < limits::LAMBDA_PAYLOAD_BYTES);
 
-/// How a JSON reply shows records, and how many.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Shape {
-    pub max_bytes: usize,
-    pub max_records: usize,
-    pub format: Format,
-}
-
-impl Shape {
-    pub fn of(request: &FetchRequest, format: Format) -> Self {
-        Self { max_bytes: request.max_bytes, max_records: request.max_records, format }
-    }
-}
-
-/// Answers with many partitions, as JSON or as a frame. The fields of `extra`, a struct, stand beside `partitions`.
-pub(crate) fn fetched(call: &Call, mut replies: Vec<PartitionReply>, shape: Shape, extra: &impl Serialize) -> Response {
+/// Answers with many partitions, as JSON or as a frame.
+pub(super) fn fetched(call: &Call, mut replies: Vec<PartitionReply>, asked: &FetchRequest, format: Format) -> Response {
     for error in replies.iter_mut().filter_map(|reply| reply.result.as_mut().err()) {
-        *error = problem::finish_part(error.clone(), call.id());
+        *error = problem::finish_part(error.clone(), &call.id);
     }
     if call.accepts_frames() {
-        return reply::of(StatusCode::OK, frame::MEDIA_TYPE, frame::encode_fetched(&replies, extra));
+        return reply::of(StatusCode::OK, frame::MEDIA_TYPE, frame::encode_fetched(&replies, &frame::Plain {}));
     }
-    let mut out = serde_json::to_vec(extra).expect("replies have string keys");
-    out.pop();
-    out.extend((out.len() > 1).then_some(b','));
     let mut parts: Vec<Vec<u8>> = replies.iter().map(open_partition).collect();
-    let envelope = out.len() + parts.iter().map(|part| part.len() + PARTITION_BYTES).sum::<usize>();
-    write_records(call, &replies, &mut parts, shape, REPLY_BYTES.saturating_sub(envelope));
+    let envelope = 1 + parts.iter().map(|part| part.len() + PARTITION_BYTES).sum::<usize>();
+    write_records(call, &replies, &mut parts, asked, format, REPLY_BYTES.saturating_sub(envelope));
 
-    out.reserve(parts.iter().map(|part| part.len() + 2).sum::<usize>() + 32);
-    out.extend_from_slice(b"\"partitions\":[");
+    let mut out = Vec::with_capacity(parts.iter().map(|part| part.len() + 2).sum::<usize>() + 32);
+    out.extend_from_slice(b"{\"partitions\":[");
     for (index, part) in parts.iter().enumerate() {
         out.extend((index > 0).then_some(b','));
         out.extend_from_slice(part);
@@ -65,12 +47,13 @@ pub(crate) fn fetched(call: &Call, mut replies: Vec<PartitionReply>, shape: Shap
     reply::of(StatusCode::OK, reply::JSON, out)
 }
 
-pub(super) fn one_partition(reply: &PartitionReply, fetched: &Fetched, shape: Shape) -> Result<Vec<u8>> {
-    let bytes = shape.max_bytes.min(limits::FETCH_BYTES);
+pub(super) fn one_partition(reply: &PartitionReply, asked: &FetchRequest, format: Format) -> Result<Vec<u8>> {
+    let fetched = reply.result.as_ref().map_err(Clone::clone)?;
+    let bytes = asked.max_bytes.min(limits::FETCH_BYTES);
     let mut out = Vec::with_capacity(likely_bytes(fetched).min(bytes) + PARTITION_BYTES);
     out.extend_from_slice(&open_partition(reply));
-    let mut budget = ReplyBudget { bytes, records: shape.max_records, at_least_one: true };
-    write_fetched_fields(&mut out, fetched, shape.format, &mut budget)?;
+    let mut budget = ReplyBudget { bytes, records: asked.max_records, at_least_one: true };
+    write_fetched_fields(&mut out, fetched, format, &mut budget)?;
     out.extend_from_slice(b"}\n");
     Ok(out)
 }
@@ -107,15 +90,22 @@ fn likely_bytes(fetched: &Fetched) -> usize {
 }
 
 /// Each partition may use what is not held back for those after it. `room` bounds even the first record.
-fn write_records(call: &Call, replies: &[PartitionReply], parts: &mut [Vec<u8>], shape: Shape, room: usize) {
+fn write_records(
+    call: &Call,
+    replies: &[PartitionReply],
+    parts: &mut [Vec<u8>],
+    asked: &FetchRequest,
+    format: Format,
+    room: usize,
+) {
     let read = replies.iter().zip(parts).filter_map(|(reply, out)| Some((reply.result.as_ref().ok()?, out)));
     let (mut behind, idle): (Vec<_>, Vec<_>) = read.partition(|(fetched, _)| !fetched.batches.is_empty());
     idle.into_iter().for_each(|(fetched, out)| write_none(out, fetched, fetched.next_offset));
     // A random first partition, so that large records in one cannot starve the others.
-    let first = call.random() as usize % behind.len().max(1);
+    let first = call.app.random() as usize % behind.len().max(1);
     behind.rotate_left(first);
 
-    let (mut bytes, mut records) = (shape.max_bytes.min(limits::FETCH_BYTES).min(room), shape.max_records);
+    let (mut bytes, mut records) = (asked.max_bytes.min(limits::FETCH_BYTES).min(room), asked.max_records);
     let claims = |likely: fn(&Fetched) -> usize| behind.iter().map(|(fetched, _)| likely(fetched)).collect::<Vec<_>>();
     let (byte_shares, record_shares) = (share(bytes, &claims(likely_bytes)), share(records, &claims(likely_records)));
     let (mut bytes_held, mut records_held): (usize, usize) = (byte_shares.iter().sum(), record_shares.iter().sum());
@@ -129,8 +119,8 @@ fn write_records(call: &Call, replies: &[PartitionReply], parts: &mut [Vec<u8>],
         }
         out.reserve(byte_share + PARTITION_BYTES);
         let mut budget = ReplyBudget { bytes: bytes.saturating_sub(bytes_held), records: allowed, at_least_one: true };
-        if let Err(error) = write_fetched_fields(out, fetched, shape.format, &mut budget) {
-            write_error(out, &problem::finish_part(error, call.id()));
+        if let Err(error) = write_fetched_fields(out, fetched, format, &mut budget) {
+            write_error(out, &problem::finish_part(error, &call.id));
         }
         let size = records_size(&out[start..]);
         if size > if is_empty { room } else { bytes } {

@@ -12,7 +12,7 @@ use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
     let service = Groups::new(call.permit_anyone().clone());
-    let is_wanted = |name: &str| listing::is_due(&call, name) && call.caller().may(Action::Group, name);
+    let is_wanted = |name: &str| listing::is_due(&call, name) && call.caller.may(Action::Group, name);
     Ok(listing::page(&call, "groups", &service.list(is_wanted).await?, |group| &group.name))
 }
 
@@ -50,11 +50,8 @@ pub(super) async fn reset(call: Call) -> Result<Response> {
     let (service, group) = permit(&call, "group", Groups::new)?;
     let reset: Reset = call.json()?;
     let all = if reset.topic.is_none() { service.offsets(group).await? } else { Vec::new() };
-    permit_topics(
-        &call,
-        Action::Consume,
-        all.iter().map(|offset| offset.topic.as_str()).chain(reset.topic.as_deref()),
-    )?;
+    let topics = all.iter().map(|offset| offset.topic.as_str()).chain(reset.topic.as_deref());
+    permit_topics(&call, Action::Consume, topics)?;
     Ok(reply::json(&service.reset(group, &reset).await?))
 }
 

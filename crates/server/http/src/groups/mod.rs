@@ -13,29 +13,30 @@ use wadi_core::Log;
 use crate::access::Action;
 use crate::call::Call;
 use crate::listing;
-use crate::routes::Routes;
+use crate::routes::Route;
 
-pub(crate) fn routes() -> Routes {
-    Routes::default()
-        .read(Method::GET, "/v1/groups", listing::QUERY, group::list)
-        .read(Method::GET, "/v1/groups/{group}", &[], group::describe)
-        .write(Method::DELETE, "/v1/groups/{group}", &[], group::delete)
-        .write(Method::POST, "/v1/groups/{group}/poll", &[], poll::poll)
-        .write(Method::POST, "/v1/groups/{group}/commit", &[], group::commit)
-        .write(Method::POST, "/v1/groups/{group}/leave", &[], group::leave)
-        .write(Method::POST, "/v1/groups/{group}/reset", &[], group::reset)
-        .read(Method::GET, "/v1/groups/{group}/offsets", &[], group::offsets)
-        .read(Method::GET, "/v1/groups/{group}/classic", &[], group::classic)
-        .write(Method::PUT, "/v1/groups/{group}/classic", &[], group::put_classic)
-        .write(Method::POST, "/v1/groups/{group}/classic/heartbeat", &[], group::heartbeat)
-        .write(Method::POST, "/v1/transactions/{transaction}/stage", &[], transaction::stage)
-        .write(Method::POST, "/v1/transactions/{transaction}/commit", &[], transaction::commit)
-        .read(Method::GET, "/v1/queues", listing::QUERY, queue::list)
-        .read(Method::GET, "/v1/queues/{queue}", &[], queue::describe)
-        .write(Method::PUT, "/v1/queues/{queue}", &[], queue::put)
-        .write(Method::DELETE, "/v1/queues/{queue}", &[], queue::delete)
-        .write(Method::POST, "/v1/queues/{queue}/receive", &[], queue::receive)
-        .write(Method::POST, "/v1/queues/{queue}/settle", &[], queue::settle)
+pub(crate) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::GET, "/v1/groups", group::list).with_query(listing::QUERY),
+        Route::new(Method::GET, "/v1/groups/{group}", group::describe),
+        Route::new(Method::DELETE, "/v1/groups/{group}", group::delete),
+        Route::new(Method::POST, "/v1/groups/{group}/poll", poll::poll),
+        Route::new(Method::POST, "/v1/groups/{group}/commit", group::commit),
+        Route::new(Method::POST, "/v1/groups/{group}/leave", group::leave),
+        Route::new(Method::POST, "/v1/groups/{group}/reset", group::reset),
+        Route::new(Method::GET, "/v1/groups/{group}/offsets", group::offsets),
+        Route::new(Method::GET, "/v1/groups/{group}/classic", group::classic),
+        Route::new(Method::PUT, "/v1/groups/{group}/classic", group::put_classic),
+        Route::new(Method::POST, "/v1/groups/{group}/classic/heartbeat", group::heartbeat),
+        Route::new(Method::POST, "/v1/transactions/{transaction}/stage", transaction::stage),
+        Route::new(Method::POST, "/v1/transactions/{transaction}/commit", transaction::commit),
+        Route::new(Method::GET, "/v1/queues", queue::list).with_query(listing::QUERY),
+        Route::new(Method::GET, "/v1/queues/{queue}", queue::describe),
+        Route::new(Method::PUT, "/v1/queues/{queue}", queue::put),
+        Route::new(Method::DELETE, "/v1/queues/{queue}", queue::delete),
+        Route::new(Method::POST, "/v1/queues/{queue}/receive", queue::receive),
+        Route::new(Method::POST, "/v1/queues/{queue}/settle", queue::settle),
+    ]
 }
 
 /// The service and the path's `{kind}`, if the caller has `group` on that name.

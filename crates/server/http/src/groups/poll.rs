@@ -26,7 +26,7 @@ pub(super) async fn poll(call: Call) -> Result<Response> {
     poll.max_bytes = Some(poll.max_bytes.unwrap_or(usize::MAX).min(limits::FETCH_BYTES.saturating_sub(echoed).max(1)));
     let mut polled = service.poll(group, &poll).await?;
     for error in polled.partitions.iter_mut().filter_map(|reply| reply.result.as_mut().err()) {
-        *error = problem::finish_part(error.clone(), call.id());
+        *error = problem::finish_part(error.clone(), &call.id);
     }
     if !call.accepts_frames() {
         return Ok(reply::of(StatusCode::OK, reply::JSON, to_json(&call, polled, &poll)));
@@ -46,7 +46,7 @@ fn to_json(call: &Call, mut polled: Polled, poll: &Poll) -> Vec<u8> {
             match write_fetched_fields(&mut out, fetched, poll.format, &mut budget) {
                 Ok(next_offset) => fetched.next_offset = next_offset,
                 Err(error) => {
-                    let error = problem::finish_part(error, call.id());
+                    let error = problem::finish_part(error, &call.id);
                     write_error(&mut out, &error);
                     reply.result = Err(error);
                 }

@@ -14,7 +14,7 @@ use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
     let service = Queues::new(call.permit_anyone().clone());
-    let is_wanted = |name: &str| listing::is_due(&call, name) && call.caller().may(Action::Group, name);
+    let is_wanted = |name: &str| listing::is_due(&call, name) && call.caller.may(Action::Group, name);
     Ok(listing::page(&call, "queues", &service.list(is_wanted).await?, |queue| &queue.name))
 }
 

@@ -13,17 +13,18 @@ use wadi_api::{Code, Error, Result, frame, json};
 use crate::access::Action;
 use crate::body::{Media, unsupported};
 use crate::call::Call;
-use crate::routes::Routes;
+use crate::routes::Route;
 use crate::{problem, reply};
 
-pub(crate) fn routes() -> Routes {
-    Routes::default()
-        .write(Method::POST, "/v1/topics/{topic}/records", &[], records)
-        .write(Method::POST, "/v1/records", &[], records)
-        .write(Method::POST, "/v1/appends", &[], appends)
-        .write(Method::POST, "/v1/producers", &[], start_producer)
-        .read(Method::GET, "/v1/topics/{topic}/routing", &[], routing)
-        .merge(rest_proxy::routes())
+pub(crate) fn routes() -> Vec<Route> {
+    let own = [
+        Route::new(Method::POST, "/v1/topics/{topic}/records", records),
+        Route::new(Method::POST, "/v1/records", records),
+        Route::new(Method::POST, "/v1/appends", appends),
+        Route::new(Method::POST, "/v1/producers", start_producer),
+        Route::new(Method::GET, "/v1/topics/{topic}/routing", routing),
+    ];
+    own.into_iter().chain(rest_proxy::routes()).collect()
 }
 
 async fn records(call: Call) -> Result<Response> {
@@ -41,6 +42,8 @@ async fn records(call: Call) -> Result<Response> {
 
 /// Reads records in any of their three forms. `topic` is the one in the path, if any.
 pub(crate) fn parse_append(call: &Call, body: &Bytes, topic: Option<&str>) -> Result<Append> {
+    let frames = frame::MEDIA_TYPE;
+    let refuse = |supported: String| Err(unsupported(call.headers(), &supported));
     match (call.media(), topic) {
         (Media::Json, _) => json::parse_records(body, topic),
         (Media::Unstated, _) => json::parse_records(body, topic).map_err(with_format_hint),
@@ -58,14 +61,8 @@ pub(crate) fn parse_append(call: &Call, body: &Bytes, topic: Option<&str>) -> Re
                 _ => Ok(append),
             }
         }
-        (_, Some(_)) => Err(unsupported(
-            call.headers(),
-            &format!("application/json, application/x-ndjson or {}", frame::MEDIA_TYPE),
-        )),
-        (_, None) => Err(unsupported(
-            call.headers(),
-            &format!("application/json or {} (NDJSON goes to /v1/topics/TOPIC/records)", frame::MEDIA_TYPE),
-        )),
+        (_, Some(_)) => refuse(format!("application/json, application/x-ndjson or {frames}")),
+        (_, None) => refuse(format!("application/json or {frames} (NDJSON goes to /v1/topics/TOPIC/records)")),
     }
 }
 
@@ -82,9 +79,7 @@ fn with_format_hint(mut error: Error) -> Error {
 
 fn with_line_hint(mut error: Error, body: &[u8]) -> Error {
     if error.code == Code::Malformed && !body.contains(&b'\n') {
-        error
-            .detail
-            .push_str("; the body is one line, since lines end in LF or CRLF (curl keeps them with --data-binary)");
+        error.detail += "; the body is one line, since lines end in LF or CRLF (curl keeps them with --data-binary)";
     }
     error
 }
@@ -118,7 +113,7 @@ async fn appends(call: Call) -> Result<Response> {
     let results = log.produce_each(&appends).await;
     let outcome = |result| match result {
         Ok(written) => Outcome::Written(written),
-        Err(error) => Outcome::Failed { error: problem::finish_part(error, call.id()) },
+        Err(error) => Outcome::Failed { error: problem::finish_part(error, &call.id) },
     };
     Ok(reply::json(&Outcomes { results: results.into_iter().map(outcome).collect() }))
 }

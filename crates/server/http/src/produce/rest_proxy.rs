@@ -2,12 +2,10 @@
 //!
 //! Its producers look only at the status, so a request that fails in any part fails as a whole.
 
-use std::fmt;
-
 use axum::response::Response;
 use bytes::Bytes;
 use http::{Method, StatusCode};
-use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use wadi_api::produce::Append;
@@ -17,7 +15,7 @@ use wadi_core::produce::Placement;
 use crate::access::Action;
 use crate::call::Call;
 use crate::problem::REST_PROXY_JSON;
-use crate::routes::Routes;
+use crate::routes::Route;
 use crate::{body, reply};
 
 const JSON_FORMAT: &str = "application/vnd.kafka.json.v2+json";
@@ -32,20 +30,20 @@ enum Answer {
     LastRecord,
 }
 
-pub(super) fn routes() -> Routes {
+pub(super) fn routes() -> Vec<Route> {
     let (full, short) = (|call| produce(call, Answer::EveryRecord), |call| produce(call, Answer::LastRecord));
-    Routes::default()
-        .read(Method::GET, "/topics", &[], list)
-        .write(Method::POST, "/topics/{topic}", &[], full)
-        .write(Method::POST, "/topics/{topic}/partitions/{partition}", &[], full)
-        .write(Method::POST, "/short/topics/{topic}", &[], short)
-        .write(Method::POST, "/short/topics/{topic}/partitions/{partition}", &[], short)
+    vec![
+        Route::new(Method::GET, "/topics", list),
+        Route::new(Method::POST, "/topics/{topic}", full),
+        Route::new(Method::POST, "/topics/{topic}/partitions/{partition}", full),
+        Route::new(Method::POST, "/short/topics/{topic}", short),
+        Route::new(Method::POST, "/short/topics/{topic}/partitions/{partition}", short),
+    ]
 }
 
 async fn list(call: Call) -> Result<Response> {
     let topics = call.permit_anyone().list_topics().await?;
-    let names: Vec<_> =
-        topics.iter().map(|topic| &topic.name).filter(|name| call.caller().may_see_topic(name)).collect();
+    let names: Vec<_> = topics.iter().map(|topic| &topic.name).filter(|name| call.caller.may_see_topic(name)).collect();
     Ok(reply::of(StatusCode::OK, REST_PROXY_JSON, reply::to_json(&names)))
 }
 
@@ -67,23 +65,7 @@ struct Request<'a> {
 
 /// Keeps one record past the limit, so that the limit's own check fails.
 fn capped<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<&'de RawValue>, D::Error> {
-    struct Capped;
-    impl<'de> Visitor<'de> for Capped {
-        type Value = Vec<&'de RawValue>;
-
-        fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-            out.write_str("a list of records")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
-            let mut records = Vec::new();
-            while let Some(record) = list.next_element()? {
-                records.extend((records.len() <= RECORDS_MAX).then_some::<&RawValue>(record));
-            }
-            Ok(records)
-        }
-    }
-    input.deserialize_seq(Capped)
+    input.deserialize_seq(json::CappedList::new(RECORDS_MAX, "a list of records"))
 }
 
 #[derive(Deserialize)]

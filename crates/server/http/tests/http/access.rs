@@ -4,9 +4,10 @@ use bytes::Bytes;
 use serde_json::json;
 use wadi_api::batch::Compression;
 use wadi_api::json::to_base64;
+use wadi_api::key::NewKey;
 use wadi_core::store::{Item, Key};
 use wadi_core::{Log, Options};
-use wadi_http::access::{KeyStore, NewKey, REVOCATION_MS};
+use wadi_http::access::{KeyStore, REVOCATION_MS};
 use wadi_http::{Access, Config};
 use wadi_sim::{Verdict, World, run};
 

@@ -73,10 +73,8 @@ impl UrlEvent {
             let invalid = || Error::malformed(format!("the header {name:?} holds a character that HTTP forbids"));
             let value = HeaderValue::try_from(value).map_err(|_| invalid())?;
             let name = HeaderName::try_from(&name).map_err(|_| invalid())?;
-            request
-                .headers_mut()
-                .try_insert(name, value)
-                .map_err(|_| Error::too_large("there are too many headers"))?;
+            let too_many = |_| Error::too_large("there are too many headers");
+            request.headers_mut().try_insert(name, value).map_err(too_many)?;
         }
         Ok(request)
     }

@@ -36,7 +36,7 @@ async fn start_and_serve(routes: fn(Log, Config) -> Router) -> Result<(), crate:
     config.endpoints.produce = optional("WADI_PRODUCE_URL");
     config.endpoints.fetch = optional("WADI_FETCH_URL");
     config.endpoints.groups = optional("WADI_GROUPS_URL");
-    let routes = routes(instance.log().clone(), config);
+    let routes = routes(instance.log.clone(), config);
     let handler = service_fn(move |LambdaEvent { payload, context }: LambdaEvent<UrlEvent>| {
         let (instance, routes) = (instance.clone(), routes.clone());
         async move { Ok::<_, Infallible>(instance.answer(routes, payload, &context).await) }

@@ -73,9 +73,9 @@ fn ask_of(instance: impl FnOnce() -> Instance, event: Value) -> Answer {
     let reply = wadi_sim::run(async {
         let (instance, mut context) = (instance(), Context::default());
         context.request_id = "request-1".into();
-        context.deadline = instance.log().env().now_ms() as u64 + 30_000;
+        context.deadline = instance.log.env().now_ms() as u64 + 30_000;
         let reply = instance.answer(routes, serde_json::from_value(event).unwrap(), &context).await;
-        assert!((instance.log().env().now_ms() as u64) < context.deadline);
+        assert!((instance.log.env().now_ms() as u64) < context.deadline);
         json!(reply)
     });
     assert_eq!(reply["isBase64Encoded"], true);
