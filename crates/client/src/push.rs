@@ -31,19 +31,17 @@ use crate::Client;
 impl Client {
     /// `consumer` names a registered consumer of the stream. Each subscriber that runs needs its own.
     pub fn subscriber(&self, stream: Kinesis, consumer: &str, options: SubscriberOptions) -> Subscriber {
-        Subscriber::new(Arc::new(Deployment(self.clone())), Arc::new(stream), consumer, options)
+        Subscriber::new(Arc::new(self.clone()), Arc::new(stream), consumer, options)
     }
 }
 
-struct Deployment(Client);
-
 #[async_trait]
-impl Origin for Deployment {
+impl Origin for Client {
     async fn offsets(&self, topic: &str) -> Result<TopicDescription> {
-        self.0.offsets(topic).await
+        Client::offsets(self, topic).await
     }
 
     async fn fetch(&self, request: &FetchRequest) -> Result<Vec<PartitionReply>> {
-        self.0.fetch(request).await
+        Client::fetch(self, request).await
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use wadi_api::fetch::{FetchRequest, PartitionReply, PartitionRequest, Position};
 use wadi_api::produce::{Append, BatchAck, ExpectedOffset, Payload, ProduceReply, ProducerId, StartProducer};
 use wadi_api::topic::{TopicDescription, TopicSummary};
@@ -31,7 +32,7 @@ impl Client {
 
     /// Writes the records in one request, once, however many attempts that takes.
     pub async fn produce(&self, topic: &str, records: impl IntoIterator<Item = NewRecord>) -> Result<ProduceReply> {
-        self.append_with_key(&self.fresh_key(), &Append::records(topic, records)).await
+        self.append_with_key(&self.random_id(), &Append::records(topic, records)).await
     }
 
     /// Writes the records to a partition only if its next offset is `offset`.
@@ -46,7 +47,7 @@ impl Client {
     ) -> Result<ProduceReply> {
         let mut append = Append::records(topic, records.into_iter().map(|record| record.with_partition(partition)));
         append.expected_offsets.push(ExpectedOffset { topic: topic.into(), partition, offset });
-        self.append_with_key(&self.fresh_key(), &append).await
+        self.append_with_key(&self.random_id(), &append).await
     }
 
     /// Sends an `Idempotency-Key`: for 24 hours, the same append with the same key is written once, by any process.
@@ -57,7 +58,8 @@ impl Client {
     /// Sends one append as it is. Unless it carries a producer id, it is not repeated after a lost reply.
     pub async fn append(&self, append: &Append) -> Result<ProduceReply> {
         let call = append_call(append)?;
-        self.call_json(if has_producer(append) { call.idempotent() } else { call }).await
+        let has_producer = matches!(append.payload, Payload::Batches { producer: Some(_), .. });
+        self.call_json(if has_producer { call.idempotent() } else { call }).await
     }
 
     /// Sends routed appends in one request. Each succeeds or fails on its own; one that fails is not repeated.
@@ -89,14 +91,14 @@ impl Client {
 
     /// Reads many partitions in one request. Replies are in request order, and each can fail on its own.
     pub async fn fetch(&self, request: &FetchRequest) -> Result<Vec<PartitionReply>> {
-        let body = FetchBody {
-            partitions: request.partitions.iter().map(Wanted::from).collect(),
-            max_bytes: request.max_bytes.min(limits::FETCH_BYTES),
-            max_records: Some(request.max_records).filter(|most| u32::try_from(*most).is_ok()),
-            wait_ms: request.wait_ms.min(limits::WAIT_MS),
-        };
+        let (max_bytes, wait_ms) = (request.max_bytes.min(limits::FETCH_BYTES), request.wait_ms.min(limits::WAIT_MS));
+        let partitions = Vec::from_iter(request.partitions.iter().map(partition_json));
+        let mut body = json!({"partitions": partitions, "max_bytes": max_bytes, "wait_ms": wait_ms});
+        if let Ok(max_records) = u32::try_from(request.max_records) {
+            body["max_records"] = max_records.into();
+        }
         let call = Call::post(Fetch, &["fetch"]).json(&body).header("accept", frame::MEDIA_TYPE).read_only();
-        let reply = self.call(call.long_poll(Duration::from_millis(body.wait_ms))).await?;
+        let reply = self.call(call.long_poll(Duration::from_millis(wait_ms))).await?;
         let (replies, frame::Plain {}) = frame::decode_fetched(&reply.body)?;
         let answered = replies.iter().map(|reply| (&reply.topic, reply.partition));
         if !answered.eq(request.partitions.iter().map(|asked| (&asked.topic, asked.partition))) {
@@ -105,17 +107,13 @@ impl Client {
         Ok(replies)
     }
 
-    fn fresh_key(&self) -> String {
+    pub(crate) fn random_id(&self) -> String {
         format!("{:016x}{:016x}", self.random(), self.random())
     }
 }
 
 pub(crate) fn mismatch(what: &str) -> Error {
     Error::new(Code::Internal, format!("the reply does not match the request's {what}"))
-}
-
-fn has_producer(append: &Append) -> bool {
-    matches!(append.payload, Payload::Batches { producer: Some(_), .. })
 }
 
 /// A server may hang up on a body that is too long, which would leave the write in doubt.
@@ -147,38 +145,12 @@ fn records_json(records: &[(Arc<str>, NewRecord)], expected_offsets: &[ExpectedO
     Ok(serde_json::to_vec(&body).expect("its keys are strings").into())
 }
 
-#[derive(Serialize)]
-struct FetchBody<'a> {
-    partitions: Vec<Wanted<'a>>,
-    max_bytes: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_records: Option<usize>,
-    wait_ms: u64,
-}
-
-#[derive(Serialize)]
-struct Wanted<'a> {
-    topic: &'a str,
-    partition: u32,
-    #[serde(flatten)]
-    start: Start,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Start {
-    Offset(serde_json::Value),
-    Timestamp(i64),
-}
-
-impl<'a> From<&'a PartitionRequest> for Wanted<'a> {
-    fn from(request: &'a PartitionRequest) -> Self {
-        let start = match request.position {
-            Position::Offset(offset) => Start::Offset(offset.into()),
-            Position::Earliest => Start::Offset("earliest".into()),
-            Position::Latest => Start::Offset("latest".into()),
-            Position::Timestamp(ms) => Start::Timestamp(ms),
-        };
-        Self { topic: &request.topic, partition: request.partition, start }
-    }
+fn partition_json(PartitionRequest { topic, partition, position }: &PartitionRequest) -> Value {
+    let (field, start) = match position {
+        Position::Offset(offset) => ("offset", json!(offset)),
+        Position::Earliest => ("offset", json!("earliest")),
+        Position::Latest => ("offset", json!("latest")),
+        Position::Timestamp(ms) => ("timestamp", json!(ms)),
+    };
+    json!({"topic": topic, "partition": partition, field: start})
 }

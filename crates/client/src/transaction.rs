@@ -33,15 +33,8 @@ impl Client {
     pub fn transaction(&self, name: &str) -> Transaction<'static> {
         // The suffix must fit, however long the name.
         let name = &name[..name.floor_char_boundary(limits::NAME_BYTES - 33)];
-        let id = format!("{name}.{:016x}{:016x}", self.random(), self.random());
-        Transaction {
-            client: self.clone(),
-            id,
-            buffer: Vec::new(),
-            buffered_bytes: 0,
-            uploads: Vec::new(),
-            consumer: None,
-        }
+        let (client, id) = (self.clone(), format!("{name}.{}", self.random_id()));
+        Transaction { client, id, buffer: Vec::new(), buffered_bytes: 0, uploads: Vec::new(), consumer: None }
     }
 }
 

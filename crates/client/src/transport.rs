@@ -1,6 +1,5 @@
 //! How requests reach a deployment. A test can put anything here, such as a server in its own process.
 
-use std::future::Future;
 use std::net::IpAddr;
 use std::time::Duration;
 

@@ -45,16 +45,8 @@ pub struct Consumer {
 impl Client {
     pub fn consumer(&self, options: ConsumerOptions) -> Consumer {
         let (partitions, subscribed, fetches, refreshes) = Default::default();
-        Consumer {
-            client: self.clone(),
-            options,
-            partitions,
-            subscribed,
-            fetches,
-            refreshes,
-            catching_up: 0,
-            backlog: false,
-        }
+        let client = self.clone();
+        Consumer { client, options, partitions, subscribed, fetches, refreshes, catching_up: 0, backlog: false }
     }
 }
 
@@ -191,14 +183,11 @@ impl Consumer {
         let rotation = self.client.random() as usize % keys.len();
         keys.rotate_left(rotation);
         let (mut request, mut not_before) = (FetchRequest::new(Vec::new()), None);
-        for key in &keys {
+        for key @ (topic, partition) in &keys {
             let state = self.partitions.get_mut(key).expect("the keys are those of assigned partitions");
             (state.fetching, not_before) = (true, not_before.max(state.not_before));
-            request.partitions.push(PartitionRequest {
-                topic: key.0.to_string(),
-                partition: key.1,
-                position: state.fetch_from,
-            });
+            let position = state.fetch_from;
+            request.partitions.push(PartitionRequest { topic: topic.to_string(), partition: *partition, position });
         }
         request.max_bytes = self.options.fetch_bytes;
         request.wait_ms = if long_poll { self.options.wait.as_millis() as u64 } else { 0 };

@@ -5,16 +5,14 @@ mod options;
 mod session;
 mod tracker;
 
-use std::ops::Deref;
 use std::sync::Arc;
 
 use tokio::task::JoinHandle;
 use wadi_api::Result;
-use wadi_api::record::ConsumedRecord;
 
 pub use options::{GroupEvent, GroupOptions};
 pub(crate) use session::Session;
-use tracker::Ownership;
+pub use tracker::GroupRecord;
 
 use crate::{Client, Transaction};
 
@@ -36,33 +34,6 @@ use crate::{Client, Transaction};
 pub struct GroupConsumer {
     session: Arc<Session>,
     heartbeats: Option<JoinHandle<()>>,
-}
-
-/// A record that can be handed to any task, and acknowledged there.
-#[derive(Clone, Debug)]
-pub struct GroupRecord {
-    consumed: ConsumedRecord,
-    ownership: Arc<Ownership>,
-}
-
-impl Deref for GroupRecord {
-    type Target = ConsumedRecord;
-
-    fn deref(&self) -> &ConsumedRecord {
-        &self.consumed
-    }
-}
-
-impl GroupRecord {
-    /// Says that the record is processed. It is committed once all before it in its partition are too.
-    pub fn ack(&self) {
-        self.ownership.ack(self.consumed.record.offset);
-    }
-
-    /// Whether its partition has been lost. Then it will be delivered again, and work on it can stop.
-    pub fn is_lost(&self) -> bool {
-        self.ownership.is_lost()
-    }
 }
 
 impl Client {
@@ -89,7 +60,7 @@ impl GroupConsumer {
 
     /// Commits what is acknowledged now, and not within the next second.
     pub async fn commit(&self) -> Result<()> {
-        self.session.commit().await
+        self.session.commit(&self.session.client).await
     }
 
     /// Starts a transaction that also commits every record polled since the last one.

@@ -150,10 +150,9 @@ impl Session {
         // All that can fail comes before the cursor moves.
         let (mut read, mut failure) = (Vec::new(), None);
         for reply in replies {
+            let key: Key = (reply.topic.as_str().into(), reply.partition);
             match reply.result {
-                Ok(fetched) => {
-                    read.push(((reply.topic.into(), reply.partition), fetched.records()?, fetched.next_offset))
-                }
+                Ok(fetched) => read.push((key, fetched.records()?, fetched.next_offset)),
                 Err(error) => failure = Some(error.at(&reply.topic, reply.partition)),
             }
         }
@@ -180,12 +179,8 @@ impl Session {
         Ok(records)
     }
 
-    pub(super) async fn commit(&self) -> Result<()> {
-        self.commit_with(&self.client).await
-    }
-
     /// Needs no lock, since it leaves the cursor alone.
-    async fn commit_with(&self, client: &Client) -> Result<()> {
+    pub(super) async fn commit(&self, client: &Client) -> Result<()> {
         let (cursor, sent) = self.update(|tracker| (tracker.cursor.clone(), tracker.acknowledged()));
         if sent.offsets.is_empty() {
             return Ok(());
@@ -239,7 +234,7 @@ impl Session {
                 if now > times.lease_ends && !tracker.partitions.is_empty() {
                     tracker.abandon();
                 }
-                tracker.cursor.is_some() && !tracker.must_rejoin
+                tracker.has_joined()
             });
             let heartbeat = self.heartbeat(&client, interval.min(HEARTBEAT_EVERY));
             if is_member && let Ok(Err(error)) = timeout(2 * interval, heartbeat).await {
@@ -250,7 +245,7 @@ impl Session {
 
     async fn heartbeat(&self, client: &Client, interval: Duration) -> Result<()> {
         let Ok(_cursor) = self.cursor_lock.try_lock() else {
-            return if self.options.transactional { Ok(()) } else { self.commit_with(client).await };
+            return if self.options.transactional { Ok(()) } else { self.commit(client).await };
         };
         let times = *self.times.lock();
         let has_changes =
@@ -264,10 +259,10 @@ impl Session {
     }
 
     /// Lets `send` commit all that was delivered, as part of a transaction.
-    pub async fn commit_delivered<T, F>(&self, send: impl FnOnce(Commit) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
+    pub async fn commit_delivered<T, F: Future<Output = Result<T>>>(
+        &self,
+        send: impl FnOnce(Commit) -> F,
+    ) -> Result<T> {
         if !self.options.transactional {
             return Err(Error::invalid("the consumer was not made with GroupOptions::transactional").not_written());
         }

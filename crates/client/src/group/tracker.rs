@@ -1,6 +1,7 @@
 //! What a member has been given, and how much of it can be committed. Nothing here does I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,29 +10,46 @@ use wadi_api::Record;
 use wadi_api::group::{Membership, Offset, Partitions};
 use wadi_api::record::ConsumedRecord;
 
-use super::{GroupEvent, GroupRecord};
+use super::GroupEvent;
 
 /// A topic and a partition.
 pub type Key = (Arc<str>, u32);
 
 /// One period of owning a partition. Its records share it.
 #[derive(Debug, Default)]
-pub struct Ownership {
+struct Ownership {
     unacked: Mutex<BTreeSet<u64>>,
     is_lost: AtomicBool,
     /// Only a transaction finishes its records.
     ignores_acks: bool,
 }
 
-impl Ownership {
-    pub fn ack(&self, offset: u64) {
-        if !self.ignores_acks {
-            self.unacked.lock().remove(&offset);
+/// A record that can be handed to any task, and acknowledged there.
+#[derive(Clone, Debug)]
+pub struct GroupRecord {
+    consumed: ConsumedRecord,
+    ownership: Arc<Ownership>,
+}
+
+impl Deref for GroupRecord {
+    type Target = ConsumedRecord;
+
+    fn deref(&self) -> &ConsumedRecord {
+        &self.consumed
+    }
+}
+
+impl GroupRecord {
+    /// Says that the record is processed. It is committed once all before it in its partition are too.
+    pub fn ack(&self) {
+        if !self.ownership.ignores_acks {
+            self.ownership.unacked.lock().remove(&self.consumed.record.offset);
         }
     }
 
+    /// Whether its partition has been lost. Then it will be delivered again, and work on it can stop.
     pub fn is_lost(&self) -> bool {
-        self.is_lost.load(Ordering::Relaxed)
+        self.ownership.is_lost.load(Ordering::Relaxed)
     }
 }
 
@@ -106,10 +124,8 @@ impl OffsetTracker {
     pub fn releasable(&self) -> Vec<Partitions> {
         let is_done = |owned: &OwnedPartition| owned.is_revoking && self.processed(owned) == owned.next_offset;
         let keys = self.partitions.iter().filter(|(_, owned)| is_done(owned)).map(|(key, _)| key.clone()).collect();
-        by_topic(keys)
-            .into_iter()
-            .map(|(topic, partitions)| Partitions { topic: topic.to_string(), partitions })
-            .collect()
+        let topics = by_topic(keys).into_iter();
+        topics.map(|(topic, partitions)| Partitions { topic: topic.to_string(), partitions }).collect()
     }
 
     pub fn unacked(&self) -> usize {
@@ -172,12 +188,14 @@ impl OffsetTracker {
         self.ends.as_ref().map_or(u64::MAX, |ends| ends.get(key).copied().unwrap_or(0))
     }
 
+    pub fn has_joined(&self) -> bool {
+        self.cursor.is_some() && !self.must_rejoin
+    }
+
     /// Whether the member is in the group, and has read its own partitions as far as it means to.
     pub fn is_at_end(&self) -> bool {
-        let has_joined = self.cursor.is_some() && !self.must_rejoin;
-        has_joined
-            && self.ends.is_some()
-            && self.partitions.iter().all(|(key, own)| own.next_offset >= self.end_of(key))
+        let is_read = |(key, owned): (&Key, &OwnedPartition)| owned.next_offset >= self.end_of(key);
+        self.has_joined() && self.ends.is_some() && self.partitions.iter().all(is_read)
     }
 
     /// Gives up every partition, and all work in hand.

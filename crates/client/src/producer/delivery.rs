@@ -1,7 +1,6 @@
 //! What became of a record. The records of one request share one channel, so a record costs no allocation.
 
 use std::collections::BTreeMap;
-use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -51,11 +50,8 @@ impl Future for Delivery {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Result<Ack>> {
         loop {
-            let Ok(outcome) = ready!(self.outcome.poll_unpin(context)) else {
-                return Poll::Ready(
-                    Err(Error::new(Code::Internal, "the producer's runtime has ended").maybe_written()),
-                );
-            };
+            let ended = |_| Error::new(Code::Internal, "the producer's runtime has ended").maybe_written();
+            let outcome = ready!(self.outcome.poll_unpin(context)).map_err(ended)?;
             let (partition, position) = (self.partition, self.position);
             match &*outcome {
                 Outcome::Written(bases) => {

@@ -129,14 +129,14 @@ impl Producer {
     /// Fails if any record has since the last flush, with the first such error; it says `written: maybe` if any did.
     pub async fn flush(&self) -> Result<()> {
         let shared = &*self.0.0;
-        let (end, mark) = {
+        let (end, reported) = {
             let mut state = shared.state.lock();
             state.flush_below = state.tracker.next_serial;
-            (state.flush_below, state.tracker.mark())
+            (state.flush_below, state.tracker.failures_reported)
         };
         shared.work.notify_one();
         shared.until(|state| state.tracker.incomplete.first().is_none_or(|first| *first >= end)).await;
-        shared.state.lock().tracker.report(mark)
+        shared.state.lock().tracker.report(reported)
     }
 
     /// The memory that unacknowledged records count for.

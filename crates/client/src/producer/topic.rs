@@ -68,11 +68,8 @@ impl Topic {
         let partition = self.router.place(&self.name, record, &mut self.turn)?;
         let journal = self.summary.config.journal_of(partition) as usize;
         let size = RequestSize::of(&self.name, record);
-        if self.queues[journal]
-            .open
-            .as_ref()
-            .is_some_and(|open| !open.size.plus(size).fits(setup.options.request_bytes))
-        {
+        let is_full = |open: &OpenAppend| !open.size.plus(size).fits(setup.options.request_bytes);
+        if self.queues[journal].open.as_ref().is_some_and(is_full) {
             self.seal(journal, setup);
         }
         let opened = self.queues[journal].open.is_none();
@@ -115,9 +112,7 @@ impl Topic {
         let mut records = Vec::new();
         for (index, entry) in entries.iter_mut().enumerate() {
             match entry.last_error.clone() {
-                Some(error) if unchanged && is_routing_error(error.code) => {
-                    entry.fail(error, tracker);
-                }
+                Some(error) if unchanged && is_routing_error(error.code) => entry.fail(error, tracker),
                 _ => {
                     tracker.release(&entry.pending);
                     records.extend(entry.pending.unpack().map(|record| (index, record)));
@@ -129,10 +124,8 @@ impl Topic {
         for (index, (serial, old_partition, record)) in records {
             let pushed = self.push(&record, serial, Some(entries[index].pending.since), setup, tracker);
             let delivery = pushed.map(|(delivery, _)| delivery).map_err(Error::not_written);
-            rerouted[index]
-                .entry(old_partition)
-                .or_default()
-                .push(delivery.inspect_err(|error| tracker.note_failure(error)));
+            let delivery = delivery.inspect_err(|error| tracker.note_failure(error));
+            rerouted[index].entry(old_partition).or_default().push(delivery);
         }
         self.queues.iter_mut().for_each(JournalQueue::seal);
         for (entry, rerouted) in entries.into_iter().zip(rerouted) {

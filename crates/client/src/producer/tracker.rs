@@ -17,8 +17,8 @@ pub(super) struct DeliveryTracker {
     /// Why the producer takes no more records.
     pub halted: Option<Error>,
     pub halt_on_failure: bool,
+    pub failures_reported: u64,
     failures: u64,
-    failures_reported: u64,
     failure: Option<Error>,
 }
 
@@ -59,14 +59,9 @@ impl DeliveryTracker {
         self.halted.get_or_insert(error);
     }
 
-    /// Marks the start of a flush, for [`Self::report`].
-    pub fn mark(&self) -> u64 {
-        self.failures_reported
-    }
-
-    /// The first failure that no flush had reported at `mark`.
-    pub fn report(&mut self, mark: u64) -> Result<()> {
+    /// The first failure beyond the `reported` that were known when a flush began.
+    pub fn report(&mut self, reported: u64) -> Result<()> {
         self.failures_reported = self.failures;
-        self.failure.clone().filter(|_| self.failures > mark).or_else(|| self.halted.clone()).map_or(Ok(()), Err)
+        self.failure.clone().filter(|_| self.failures > reported).or_else(|| self.halted.clone()).map_or(Ok(()), Err)
     }
 }

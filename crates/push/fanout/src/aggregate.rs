@@ -63,12 +63,8 @@ impl Aggregate {
             hash_keys: vec![route.hash_key.to_string()],
             parts: self.parts,
         };
-        let mut data = Vec::with_capacity(MAGIC.len() + aggregated.encoded_len() + DIGEST_BYTES);
-        data.extend_from_slice(&MAGIC);
-        aggregated.encode(&mut data).expect("a vector grows");
-        let digest = Md5::digest(&data[MAGIC.len()..]);
-        data.extend_from_slice(&digest);
-        Entry { route: route.clone(), data: data.into() }
+        let body = aggregated.encode_to_vec();
+        Entry { route: route.clone(), data: [&MAGIC[..], &body, &Md5::digest(&body)].concat().into() }
     }
 }
 

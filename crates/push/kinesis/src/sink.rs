@@ -27,9 +27,7 @@ impl Sink for Kinesis {
         // Only a sequence number shows that a record is in the stream.
         let outcome = |result: &PutRecordsResultEntry| match (result.error_code(), result.sequence_number()) {
             (None, Some(_)) => Ok(()),
-            (code, _) => {
-                Err(self.refused("PutRecords", code.unwrap_or_default(), result.error_message().unwrap_or("")))
-            }
+            (code, _) => Err(self.refused("PutRecords", code.unwrap_or(""), result.error_message().unwrap_or(""))),
         };
         Ok(results.iter().map(outcome).collect())
     }

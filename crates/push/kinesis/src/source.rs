@@ -33,13 +33,10 @@ impl Source for Kinesis {
 
     async fn registration(&self, consumer: &str) -> Result<Registration> {
         let call = self.client.describe_stream_consumer().stream_arn(self.arn().await?).consumer_name(consumer);
-        match call.send().await.map_err(|error| self.failed("DescribeStreamConsumer", &error)) {
-            Ok(reply) => Ok(match reply.consumer_description {
-                Some(found) if found.consumer_status == ConsumerStatus::Active => {
-                    Registration::Active(found.consumer_arn)
-                }
-                _ => Registration::Changing,
-            }),
+        let reply = call.send().await.map_err(|error| self.failed("DescribeStreamConsumer", &error));
+        match reply.map(|reply| reply.consumer_description.filter(|it| it.consumer_status == ConsumerStatus::Active)) {
+            Ok(Some(active)) => Ok(Registration::Active(active.consumer_arn)),
+            Ok(None) => Ok(Registration::Changing),
             Err(error) if error.code == Code::NotFound => Ok(Registration::Absent),
             Err(error) => Err(error),
         }
@@ -98,12 +95,11 @@ impl Source for Kinesis {
 
 fn convert(event: SubscribeToShardEvent) -> Event {
     let children = event.child_shards.into_iter().flatten();
+    let children = children.map(|child| Shard { id: child.shard_id, parents: child.parent_shards, closed: false });
     Event {
         records: event.records.into_iter().map(|record| record.data.into_inner().into()).collect(),
         // The SDK turns the null at a shard's end into an empty string.
         continuation: Some(event.continuation_sequence_number).filter(|number| !number.is_empty()),
-        children: children
-            .map(|child| Shard { id: child.shard_id, parents: child.parent_shards, closed: false })
-            .collect(),
+        children: children.collect(),
     }
 }

@@ -13,9 +13,7 @@ use crate::tls::Tls;
 pub(crate) type KeyedClient = Box<dyn Fn(&str) -> Result<Client> + Send + Sync>;
 
 /// As whom the gateway calls the deployment.
-pub struct Access(pub(crate) Identity);
-
-pub(crate) enum Identity {
+pub enum Access {
     Shared(Client),
     Sasl(KeyedClient),
 }
@@ -23,12 +21,12 @@ pub(crate) enum Identity {
 impl Access {
     /// Whoever connects acts as this client.
     pub fn shared(client: Client) -> Self {
-        Self(Identity::Shared(client))
+        Self::Shared(client)
     }
 
     /// Each connection gives a Wadi key as its SASL/PLAIN password, and acts as the client made for that key.
     pub fn sasl(client_for_key: impl Fn(&str) -> Result<Client> + Send + Sync + 'static) -> Self {
-        Self(Identity::Sasl(Box::new(client_for_key)))
+        Self::Sasl(Box::new(client_for_key))
     }
 }
 

@@ -1,5 +1,6 @@
 //! One client's connection. Requests are read ahead, and answered in the order that they came.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -17,18 +18,13 @@ use crate::wire::{Request, ResponseFuture, frame};
 use crate::{limits, sasl};
 
 pub async fn serve(gateway: Arc<GatewayContext>, socket: TcpStream, peer: SocketAddr) {
-    match open(gateway, socket, peer).await {
-        Ok(()) => {}
-        Err(error) if error.is::<std::io::Error>() && !is_protocol_fault(&error) => {
-            tracing::debug!(%peer, %error, "the connection ended");
-        }
-        Err(error) => tracing::warn!(%peer, "closing the connection: {}", format!("{error:#}").escape_debug()),
+    let Err(error) = open(gateway, socket, peer).await else { return };
+    // A client that hangs up is routine, and one that breaks the protocol is not.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() != io::ErrorKind::InvalidData) {
+        tracing::debug!(%peer, %error, "the connection ended");
+    } else {
+        tracing::warn!(%peer, "closing the connection: {}", format!("{error:#}").escape_debug());
     }
-}
-
-/// As opposed to a client that hangs up, which is routine.
-fn is_protocol_fault(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::InvalidData)
 }
 
 async fn open(gateway: Arc<GatewayContext>, socket: TcpStream, peer: SocketAddr) -> Result<()> {

@@ -26,14 +26,17 @@ const TRANSACTION_COORDINATOR: i8 = 1;
 /// Fails if the topics cannot be listed: the response has no field to say so, and an empty list would be believed.
 pub async fn metadata(context: &ConnectionContext, request: MetadataRequest, version: i16) -> Result<MetadataResponse> {
     let broker = BrokerId(context.broker.broker_id());
+    let (upstream, may_create) = (&context.upstream, request.allow_auto_topic_creation);
     let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
         Some(topics) => {
             let names: BTreeSet<_> = topics.into_iter().map(|topic| topic.name.unwrap_or_default()).collect();
-            let may_create = request.allow_auto_topic_creation;
-            let counts = in_parallel(names.iter().map(|name| partition_count(context, name, may_create))).await;
-            names.iter().zip(counts).map(|(name, count)| describe(name, count, broker)).collect()
+            let topics = names.into_iter().map(|name| async move {
+                let found = if may_create { upstream.topic_to_write(&name).await } else { upstream.topic(&name).await };
+                describe(&name, found.map(|topic| topic.config.partitions), broker)
+            });
+            in_parallel(topics).await
         }
-        None => match context.upstream.client.list_topics().await {
+        None => match upstream.client.list_topics().await {
             // As in Kafka, a client does not see what it may not describe.
             Err(error) if error.code == Code::Forbidden => Vec::new(),
             listed => {
@@ -51,12 +54,6 @@ pub async fn metadata(context: &ConnectionContext, request: MetadataRequest, ver
         .with_cluster_id(Some(CLUSTER_ID.into()))
         .with_controller_id(broker)
         .with_topics(topics))
-}
-
-async fn partition_count(context: &ConnectionContext, name: &str, may_create: bool) -> wadi_api::Result<u32> {
-    let upstream = &context.upstream;
-    let topic = if may_create { upstream.topic_to_write(name).await } else { upstream.topic(name).await };
-    topic.map(|topic| topic.config.partitions)
 }
 
 fn describe(name: &str, partitions: wadi_api::Result<u32>, broker: BrokerId) -> MetadataResponseTopic {

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use wadi_api::Error;
 
-use crate::config::{Config, Identity};
+use crate::config::{Access, Config};
 use crate::context::{Authentication, GatewayContext};
 use crate::upstream::{Keyring, Upstream};
 use crate::{connection, limits};
@@ -27,19 +27,19 @@ pub struct Gateway {
 impl Gateway {
     /// Checks that the address is safe to listen on and that the deployment answers, then listens.
     pub async fn bind(address: SocketAddr, config: Config) -> Result<Self> {
-        let guarded = config.tls.is_some() && matches!(config.access.0, Identity::Sasl(_));
+        let guarded = config.tls.is_some() && matches!(config.access, Access::Sasl(_));
         if !(guarded || config.allow_insecure || address.ip().to_canonical().is_loopback()) {
             bail!(Error::invalid(format!(
                 "{address} is not a loopback address, so it needs --tls-cert, --tls-key and --sasl; \
                  on a network that you trust, --allow-insecure does without"
             )));
         }
-        let auth = match config.access.0 {
-            Identity::Shared(client) => {
+        let auth = match config.access {
+            Access::Shared(client) => {
                 client.endpoints().await?;
                 Authentication::None(Upstream::new(&client, config.linger))
             }
-            Identity::Sasl(client_for_key) => {
+            Access::Sasl(client_for_key) => {
                 let keyring = Keyring::new(client_for_key, config.linger);
                 keyring.check_enforced().await?;
                 Authentication::Sasl(keyring)

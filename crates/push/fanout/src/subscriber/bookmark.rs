@@ -1,4 +1,6 @@
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+const VERSION: u32 = 1;
 
 /// A subscriber's position in one topic, to be stored with any serde format.
 ///
@@ -6,7 +8,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Bookmark {
-    version: Version,
+    #[serde(deserialize_with = "known_version")]
+    version: u32,
     pub topic: String,
     /// Differs between a deleted topic and a new one of the same name.
     pub topic_id: String,
@@ -16,26 +19,13 @@ pub struct Bookmark {
 
 impl Bookmark {
     pub fn new(topic: impl Into<String>, topic_id: impl Into<String>, offsets: Vec<u64>) -> Self {
-        Self { version: Version, topic: topic.into(), topic_id: topic_id.into(), offsets }
+        Self { version: VERSION, topic: topic.into(), topic_id: topic_id.into(), offsets }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "u32", into = "u32")]
-struct Version;
-
-impl From<Version> for u32 {
-    fn from(_: Version) -> Self {
-        1
-    }
-}
-
-impl TryFrom<u32> for Version {
-    type Error = String;
-
-    fn try_from(number: u32) -> Result<Self, String> {
-        (number == u32::from(Self))
-            .then_some(Self)
-            .ok_or_else(|| format!("version {number} needs a newer release of Wadi"))
+fn known_version<'de, D: Deserializer<'de>>(input: D) -> Result<u32, D::Error> {
+    match u32::deserialize(input)? {
+        VERSION => Ok(VERSION),
+        other => Err(de::Error::custom(format!("version {other} needs a newer release of Wadi"))),
     }
 }

@@ -160,9 +160,8 @@ impl Subscriber {
         register::check_name(&self.consumer)?;
         let described = self.origin.offsets(topic).await?;
         if !described.summary.config.fanout {
-            return Err(Error::invalid(format!(
-                "topic {topic:?} is not pushed; turn its fanout setting on, or pull it"
-            )));
+            let detail = format!("topic {topic:?} is not pushed; turn its fanout setting on, or pull it");
+            return Err(Error::invalid(detail));
         }
         Ok(described)
     }
@@ -171,11 +170,8 @@ impl Subscriber {
         let wanted = |partition| PartitionRequest { topic: described.summary.name.clone(), partition, position };
         let partitions = described.partitions.iter().map(|offsets| wanted(offsets.partition)).collect();
         let request = FetchRequest { max_records: 0, ..FetchRequest::new(partitions) };
-        pull::fetch(&*self.origin, &request)
-            .await?
-            .into_iter()
-            .map(|reply| Ok(PartitionState::at(reply.result?.offset)))
-            .collect()
+        let replies = pull::fetch(&*self.origin, &request).await?;
+        replies.into_iter().map(|reply| Ok(PartitionState::at(reply.result?.offset))).collect()
     }
 
     async fn add(&mut self, described: &TopicDescription, states: Vec<PartitionState>) -> Result<()> {

@@ -17,8 +17,7 @@ impl Default for SubscriberOptions {
 impl SubscriberOptions {
     /// How often the log is asked for its end offsets. A record that the stream fails to bring is fetched within two
     /// such periods. The default is 10 s.
-    pub fn check_every(mut self, period: Duration) -> Self {
-        self.check_every = period.clamp(Duration::from_millis(100), Duration::from_secs(24 * 60 * 60));
-        self
+    pub fn check_every(self, period: Duration) -> Self {
+        Self { check_every: period.clamp(Duration::from_millis(100), Duration::from_secs(24 * 60 * 60)) }
     }
 }

@@ -30,7 +30,6 @@ pub enum Message {
     Failed(Error),
 }
 
-#[derive(Clone)]
 pub struct ShardReader {
     pub source: Arc<dyn Source>,
     pub consumer: String,

@@ -55,12 +55,12 @@ async fn summarize(client: &Client, summary: &GroupSummary) -> Outcome<ListedGro
 
 pub async fn describe(client: &Client, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let names: BTreeSet<_> = request.groups.into_iter().collect();
-    let described = in_parallel(names.iter().map(|name| describe_one(client, name))).await;
-    let groups = names.into_iter().zip(described).map(|(name, described)| {
+    let groups = names.into_iter().map(|name| async move {
+        let described = describe_one(client, &name).await;
         let code = code(&described);
         described.unwrap_or_default().with_group_id(name).with_error_code(code)
     });
-    DescribeGroupsResponse::default().with_groups(groups.collect())
+    DescribeGroupsResponse::default().with_groups(in_parallel(groups).await)
 }
 
 async fn describe_one(client: &Client, name: &str) -> Outcome<DescribedGroup> {
@@ -105,10 +105,10 @@ fn describe_classic(group: &Group) -> DescribedGroup {
 }
 
 pub async fn delete(client: &Client, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
-    let deleted = in_parallel(request.groups_names.iter().map(|name| delete_one(client, name))).await;
-    let results = (request.groups_names.into_iter().zip(deleted))
-        .map(|(name, deleted)| DeletableGroupResult::default().with_group_id(name).with_error_code(code(&deleted)));
-    DeleteGroupsResponse::default().with_results(results.collect())
+    let results = request.groups_names.into_iter().map(|name| async move {
+        DeletableGroupResult::default().with_error_code(code(&delete_one(client, &name).await)).with_group_id(name)
+    });
+    DeleteGroupsResponse::default().with_results(in_parallel(results).await)
 }
 
 async fn delete_one(client: &Client, name: &str) -> Outcome<()> {

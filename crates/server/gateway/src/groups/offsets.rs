@@ -100,7 +100,8 @@ async fn commit<'a>(
     let name = request.group_id.as_str();
     check_name(name)?;
     // A consumer that picks its own partitions has no generation.
-    let generation = Some(request.generation_id_or_member_epoch).filter(|generation| *generation >= 0);
+    let stated = request.generation_id_or_member_epoch;
+    let generation = (stated >= 0).then_some(stated);
     let caller = Caller { id: &request.member_id, instance: request.group_instance_id.as_deref() };
     let check = |generation| store::update(client, name, move |group, _| group.may_commit(caller, generation));
     if let Some(generation) = generation {
@@ -122,9 +123,7 @@ async fn commit<'a>(
             _ if error.written == Some(Written::Maybe) => Vec::new(),
             Code::UnknownTopic | Code::UnknownPartition => offsets.extract_if(.., is_missing).collect(),
             // The group knows which of Kafka's errors this is.
-            Code::Fenced => {
-                return check(request.generation_id_or_member_epoch).await.and(Err(Kafka::IllegalGeneration));
-            }
+            Code::Fenced => return check(stated).await.and(Err(Kafka::IllegalGeneration)),
             Code::Conflict => return Err(Kafka::UnknownMemberId),
             Code::TooLarge => return Err(Kafka::InvalidCommitOffsetSize),
             _ => Vec::new(),
@@ -150,9 +149,7 @@ pub async fn fetch_offsets(client: &Client, request: OffsetFetchRequest, version
         fetched.iter().flatten().map(|offset| ((offset.topic.as_str(), offset.partition as i32), offset)).collect();
     let mut wanted: BTreeMap<&str, BTreeSet<i32>> = BTreeMap::new();
     match &request.topics {
-        Some(topics) => {
-            topics.iter().for_each(|one| wanted.entry(&one.name).or_default().extend(&one.partition_indexes))
-        }
+        Some(asked) => asked.iter().for_each(|one| wanted.entry(&one.name).or_default().extend(&one.partition_indexes)),
         None => committed.keys().for_each(|(topic, partition)| _ = wanted.entry(topic).or_default().insert(*partition)),
     }
     let topics = wanted.into_iter().map(|(topic, partitions)| {
@@ -166,9 +163,6 @@ pub async fn fetch_offsets(client: &Client, request: OffsetFetchRequest, version
         });
         OffsetFetchResponseTopic::default().with_name(topic_name(topic)).with_partitions(partitions.collect())
     });
-    OffsetFetchResponse::default().with_topics(topics.collect()).with_error_code(if version >= FIRST_WITH_GROUP_ERROR {
-        code(&fetched)
-    } else {
-        0
-    })
+    let group_code = if version >= FIRST_WITH_GROUP_ERROR { code(&fetched) } else { 0 };
+    OffsetFetchResponse::default().with_topics(topics.collect()).with_error_code(group_code)
 }

@@ -198,10 +198,8 @@ impl Group {
     }
 
     pub fn leave(&mut self, caller: Caller, now_ms: i64) -> Outcome<()> {
-        let index = match caller {
-            Caller { id: "", instance: Some(instance) } => {
-                self.find_instance(instance).ok_or(Kafka::UnknownMemberId)?
-            }
+        let index = match caller.instance {
+            Some(instance) if caller.id.is_empty() => self.find_instance(instance).ok_or(Kafka::UnknownMemberId)?,
             _ => self.find(caller)?,
         };
         let id = self.members[index].id.clone();

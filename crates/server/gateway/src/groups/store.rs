@@ -17,7 +17,8 @@ use crate::errors::{Outcome, of_group};
 const FORMAT: u32 = 1;
 /// How long a change competes with others before its client is told to try again.
 const RETRY_FOR: Duration = Duration::from_secs(15);
-const BACKOFF: Backoff = Backoff::doubling(10, 4_000);
+/// A pause averages three quarters of its ceiling, so these start at about 5 ms and end at 2 s.
+const BACKOFF: Backoff = Backoff::doubling(7, 2_667);
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -80,10 +81,14 @@ pub async fn update<T>(
                 _ => return Err(of_group(&error)),
             },
         }
-        // Only one attempt in a round trip can win, so the losers spread out by round trips.
-        backoff.raise_to(started.elapsed().as_millis() as u64);
-        sleep(backoff.next(client.random())).await;
+        sleep(next_pause(&mut backoff, started.elapsed(), client.random())).await;
     }
+}
+
+/// Only one attempt in a round trip can win, so a loser waits at least a round trip on average.
+fn next_pause(backoff: &mut Backoff, round_trip: Duration, random: u64) -> Duration {
+    backoff.raise_to(round_trip.as_millis() as u64 * 4 / 3);
+    backoff.next(random)
 }
 
 fn decode(text: &str) -> anyhow::Result<Group> {
@@ -137,6 +142,25 @@ mod tests {
         let groups = Vec::from_iter(documents.iter().map(|document| decode(document).unwrap()));
         assert_eq!(Vec::from_iter(groups.iter().map(Group::state_name)), ["CompletingRebalance", "Stable", "Empty"]);
         assert_eq!(Vec::from_iter(groups.iter().map(|group| encode(group, 1).document)), documents);
+    }
+
+    #[test]
+    fn the_mean_pause_starts_at_a_round_trip_and_doubles_up_to_two_seconds() {
+        const DRAWS: u32 = 100_000;
+        for round_trip_ms in [0, 30, 200, 3_000] {
+            let mut totals = [Duration::ZERO; 12];
+            for random in 0..DRAWS {
+                let mut backoff = BACKOFF;
+                for total in &mut totals {
+                    *total += next_pause(&mut backoff, Duration::from_millis(round_trip_ms), random.into());
+                }
+            }
+            for (doublings, total) in totals.into_iter().enumerate() {
+                let expected = Duration::from_millis((round_trip_ms.max(5) << doublings).min(2_000));
+                let mean = total / DRAWS;
+                assert!(mean.abs_diff(expected) <= expected / 10, "{mean:?}, not {expected:?}");
+            }
+        }
     }
 
     #[test]

@@ -14,7 +14,7 @@ pub fn decode(request: &Request) -> Result<ProduceRequest> {
     if request.version >= FIRST_MODERN {
         return request.body();
     }
-    ProduceRequest::decode(&mut Bytes::from([NO_TRANSACTIONAL_ID, request.raw_body()].concat()), FIRST_MODERN)
+    ProduceRequest::decode(&mut Bytes::from([NO_TRANSACTIONAL_ID, &request.raw_body].concat()), FIRST_MODERN)
 }
 
 pub fn encode(responder: Responder, response: ProduceResponse) -> Result<Vec<u8>> {

@@ -150,10 +150,9 @@ fn only_batch(records: Bytes) -> Result<Batch, Failure> {
         return Err(Failure::new(Kafka::UnsupportedForMessageFormat, "records must be in the format of Kafka 0.11 on"));
     }
     let batches = Batch::parse_all(records).map_err(|error| Failure::new(Kafka::CorruptMessage, error.detail))?;
-    match <[Batch; 1]>::try_from(batches) {
-        Ok([batch]) => Ok(batch),
-        Err(_) => Err(Failure::new(Kafka::InvalidRecord, "a request needs exactly one batch for each partition")),
-    }
+    let [batch] = <[Batch; 1]>::try_from(batches)
+        .map_err(|_| Failure::new(Kafka::InvalidRecord, "a request needs exactly one batch for each partition"))?;
+    Ok(batch)
 }
 
 async fn await_offset(

@@ -3,10 +3,10 @@
 use kafka_protocol::ResponseError as Kafka;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsResult};
-use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
+use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
-    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_request, alter_configs_response,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_response,
     incremental_alter_configs_response,
 };
 use wadi_api::topic::{AlterOptions, TopicConfig, TopicSettings};
@@ -31,8 +31,8 @@ async fn config_of(upstream: &Upstream, resource_type: i8, name: &str) -> Result
 }
 
 pub async fn describe_configs(upstream: &Upstream, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
-    let described = in_parallel(request.resources.iter().map(|resource| describe(upstream, resource))).await;
-    let results = request.resources.into_iter().zip(described).map(|(resource, configs)| {
+    let results = request.resources.into_iter().map(|resource| async move {
+        let configs = describe(upstream, &resource).await;
         let (code, message) = errors::fields(&configs);
         DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
@@ -41,7 +41,7 @@ pub async fn describe_configs(upstream: &Upstream, request: DescribeConfigsReque
             .with_error_message(message)
             .with_configs(configs.unwrap_or_default())
     });
-    DescribeConfigsResponse::default().with_results(results.collect())
+    DescribeConfigsResponse::default().with_results(in_parallel(results).await)
 }
 
 async fn describe(
@@ -69,60 +69,52 @@ pub async fn alter_configs(
     upstream: &Upstream,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
-    let altered = request.resources.iter().map(|resource| alter(upstream, resource, request.validate_only));
-    let altered = in_parallel(altered).await;
-    let results = request.resources.into_iter().zip(altered).map(|(resource, altered)| {
-        let (code, message) = errors::fields(&altered);
+    let results = request.resources.into_iter().map(|resource| async move {
+        let change = |current: &TopicConfig| incremental_change(&resource.configs, current);
+        let altered = alter(upstream, resource.resource_type, &resource.resource_name, request.validate_only, change);
+        let (code, message) = errors::fields(&altered.await);
         incremental_alter_configs_response::AlterConfigsResourceResponse::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name)
             .with_error_code(code)
             .with_error_message(message)
     });
-    IncrementalAlterConfigsResponse::default().with_responses(results.collect())
+    IncrementalAlterConfigsResponse::default().with_responses(in_parallel(results).await)
 }
 
-async fn alter(upstream: &Upstream, resource: &AlterConfigsResource, dry_run: bool) -> Result<(), Failure> {
-    let name = resource.resource_name.as_str();
-    let current = config_of(upstream, resource.resource_type, name).await?;
-    let mut changes = Vec::new();
-    for config in &resource.configs {
-        changes.push(match (config.config_operation, config.value.as_deref()) {
-            (SET, value @ Some(_)) => (config.name.as_str(), value),
-            (DELETE, _) => (config.name.as_str(), None),
-            _ => return Err(Failure::new(Kafka::InvalidConfig, "a config can only be set to a value, or deleted")),
-        });
-    }
-    apply(upstream, name, &settings::from_kafka(changes.into_iter(), &current)?, dry_run).await
+fn incremental_change(configs: &[AlterableConfig], current: &TopicConfig) -> Result<TopicSettings, Failure> {
+    let changes = configs.iter().map(|config| match (config.config_operation, config.value.as_deref()) {
+        (SET, value @ Some(_)) => Ok((config.name.as_str(), value)),
+        (DELETE, _) => Ok((config.name.as_str(), None)),
+        _ => Err(Failure::new(Kafka::InvalidConfig, "a config can only be set to a value, or deleted")),
+    });
+    settings::from_kafka(changes.collect::<Result<Vec<_>, _>>()?.into_iter(), current)
 }
 
 /// The older API, in which a config that is left out goes back to its default.
 pub async fn replace_configs(upstream: &Upstream, request: AlterConfigsRequest) -> AlterConfigsResponse {
-    let replaced = request.resources.iter().map(|resource| replace(upstream, resource, request.validate_only));
-    let replaced = in_parallel(replaced).await;
-    let results = request.resources.into_iter().zip(replaced).map(|(resource, replaced)| {
-        let (code, message) = errors::fields(&replaced);
+    let results = request.resources.into_iter().map(|resource| async move {
+        let configs = Vec::from_iter(resource.configs.iter().map(|one| (one.name.as_str(), one.value.as_deref())));
+        let change = |current: &TopicConfig| settings::replacing(&configs, current);
+        let altered = alter(upstream, resource.resource_type, &resource.resource_name, request.validate_only, change);
+        let (code, message) = errors::fields(&altered.await);
         alter_configs_response::AlterConfigsResourceResponse::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name)
             .with_error_code(code)
             .with_error_message(message)
     });
-    AlterConfigsResponse::default().with_responses(results.collect())
+    AlterConfigsResponse::default().with_responses(in_parallel(results).await)
 }
 
-async fn replace(
+async fn alter(
     upstream: &Upstream,
-    resource: &alter_configs_request::AlterConfigsResource,
+    resource_type: i8,
+    name: &str,
     dry_run: bool,
+    change: impl FnOnce(&TopicConfig) -> Result<TopicSettings, Failure>,
 ) -> Result<(), Failure> {
-    let name = resource.resource_name.as_str();
-    let current = config_of(upstream, resource.resource_type, name).await?;
-    let configs = Vec::from_iter(resource.configs.iter().map(|config| (config.name.as_str(), config.value.as_deref())));
-    apply(upstream, name, &settings::replacing(&configs, &current)?, dry_run).await
-}
-
-async fn apply(upstream: &Upstream, name: &str, settings: &TopicSettings, dry_run: bool) -> Result<(), Failure> {
-    let altered = upstream.client.alter_topic(name, settings, AlterOptions { force: false, dry_run }).await;
+    let settings = change(&config_of(upstream, resource_type, name).await?)?;
+    let altered = upstream.client.alter_topic(name, &settings, AlterOptions { force: false, dry_run }).await;
     altered.map(drop).map_err(|error| of_admin(&error, Kafka::InvalidConfig))
 }

@@ -29,18 +29,14 @@ use crate::upstream::Upstream;
 const UNSPECIFIED: i64 = -1;
 
 pub async fn create(upstream: &Upstream, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let created = in_parallel(request.topics.iter().map(|topic| create_one(upstream, topic, request.validate_only)));
-    let created = created.await;
-    let results = request.topics.into_iter().zip(created).map(|(topic, created)| {
+    let results = request.topics.into_iter().map(|topic| async move {
+        let created = create_one(upstream, &topic, request.validate_only).await;
         let (code, message) = errors::fields(&created);
-        let result = CreatableTopicResult::default().with_name(topic.name).with_error_code(code);
-        match created {
-            Ok(partitions) => result.with_num_partitions(partitions as i32).with_replication_factor(1),
-            Err(_) => result,
-        }
-        .with_error_message(message)
+        let result = CreatableTopicResult::default().with_name(topic.name).with_error_message(message);
+        let Ok(partitions) = created else { return result.with_error_code(code) };
+        result.with_num_partitions(partitions as i32).with_replication_factor(1)
     });
-    CreateTopicsResponse::default().with_topics(results.collect())
+    CreateTopicsResponse::default().with_topics(in_parallel(results).await)
 }
 
 /// Any replication factor will do, since the stores replicate.
@@ -80,12 +76,11 @@ fn checked(count: i32, least: u32) -> Result<u32, Failure> {
 }
 
 pub async fn grow(upstream: &Upstream, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
-    let grown = in_parallel(request.topics.iter().map(|topic| grow_one(upstream, topic, request.validate_only))).await;
-    let results = request.topics.into_iter().zip(grown).map(|(topic, grown)| {
-        let (code, message) = errors::fields(&grown);
+    let results = request.topics.into_iter().map(|topic| async move {
+        let (code, message) = errors::fields(&grow_one(upstream, &topic, request.validate_only).await);
         CreatePartitionsTopicResult::default().with_name(topic.name).with_error_code(code).with_error_message(message)
     });
-    CreatePartitionsResponse::default().with_results(results.collect())
+    CreatePartitionsResponse::default().with_results(in_parallel(results).await)
 }
 
 async fn grow_one(upstream: &Upstream, topic: &CreatePartitionsTopic, dry_run: bool) -> Result<(), Failure> {
@@ -105,16 +100,16 @@ async fn grow_one(upstream: &Upstream, topic: &CreatePartitionsTopic, dry_run: b
 }
 
 pub async fn delete(client: &Client, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let deleted = in_parallel(request.topic_names.iter().map(|name| client.delete_topic(name))).await;
-    let results = request.topic_names.into_iter().zip(deleted).map(|(name, deleted)| {
+    let results = request.topic_names.into_iter().map(|name| async move {
+        let deleted = client.delete_topic(&name).await;
         let (code, message) = errors::fields(&deleted.map_err(|error| of_admin(&error, Kafka::InvalidTopicException)));
         DeletableTopicResult::default().with_name(Some(name)).with_error_code(code).with_error_message(message)
     });
-    DeleteTopicsResponse::default().with_responses(results.collect())
+    DeleteTopicsResponse::default().with_responses(in_parallel(results).await)
 }
 
 pub async fn delete_records(client: &Client, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
-    let mut response = DeleteRecordsResponse::default();
+    let mut topics = Vec::new();
     for topic in request.topics {
         let starts = in_parallel(topic.partitions.iter().map(|asked| truncate(client, &topic.name, asked))).await;
         let results = topic.partitions.iter().zip(starts).map(|(asked, start)| {
@@ -123,11 +118,9 @@ pub async fn delete_records(client: &Client, request: DeleteRecordsRequest) -> D
                 .with_error_code(errors::fields(&start).0)
                 .with_low_watermark(start.map_or(-1, |offset| offset as i64))
         });
-        response
-            .topics
-            .push(DeleteRecordsTopicResult::default().with_partitions(results.collect()).with_name(topic.name));
+        topics.push(DeleteRecordsTopicResult::default().with_partitions(results.collect()).with_name(topic.name));
     }
-    response
+    DeleteRecordsResponse::default().with_topics(topics)
 }
 
 async fn truncate(client: &Client, topic: &str, asked: &DeleteRecordsPartition) -> Result<u64, Failure> {

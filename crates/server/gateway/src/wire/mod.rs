@@ -19,8 +19,8 @@ pub struct Request {
     pub client_id: StrBytes,
     /// In all of its arrays together.
     pub elements: usize,
+    pub raw_body: Bytes,
     correlation_id: i32,
-    body: Bytes,
 }
 
 impl Request {
@@ -31,8 +31,8 @@ impl Request {
         let Some(shape) = apis::shape(key, version) else {
             // A client cannot know our versions before this request, so any version of it gets an answer.
             if key == ApiKey::ApiVersions {
-                let (client_id, body) = Default::default();
-                return Ok(Self { key, version, client_id, elements: 0, correlation_id, body });
+                let (client_id, raw_body) = Default::default();
+                return Ok(Self { key, version, client_id, elements: 0, correlation_id, raw_body });
             }
             bail!("{key:?} version {version} is not supported");
         };
@@ -41,16 +41,12 @@ impl Request {
         let elements = shape::check(&frame, shape, version, header_version >= 2).with_context(malformed)?;
         let header = RequestHeader::decode(&mut frame, header_version).with_context(malformed)?;
         let client_id = header.client_id.unwrap_or_default();
-        Ok(Self { key, version, client_id, elements, correlation_id, body: frame })
+        Ok(Self { key, version, client_id, elements, correlation_id, raw_body: frame })
     }
 
     pub fn body<T: Decodable>(&self) -> Result<T> {
-        T::decode(&mut self.body.clone(), self.version)
+        T::decode(&mut self.raw_body.clone(), self.version)
             .with_context(|| format!("a {:?} request is malformed", self.key))
-    }
-
-    pub fn raw_body(&self) -> &Bytes {
-        &self.body
     }
 
     pub fn responder(&self) -> Responder {
