@@ -6,17 +6,10 @@ use crate::connection::Connection;
 use crate::parse;
 use crate::terminal::{count, counted, print_json, print_table, safe};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::WithJson<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the groups
     List,
     /// Show a group's members, and each partition's owner and lag
@@ -29,7 +22,7 @@ enum Action {
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
-struct ResetArgs {
+pub struct ResetArgs {
     group: String,
     /// earliest, latest, or a time such as 15m (ago) or 2026-01-31T12:00:00Z
     #[arg(long, group = "target", value_parser = parse::position)]

@@ -23,6 +23,15 @@ use anyhow::Result;
 
 use crate::connection::Connection;
 
+#[derive(clap::Args)]
+pub struct WithJson<A: clap::Subcommand> {
+    #[command(subcommand)]
+    action: A,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
 #[derive(clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one for each run")]
 pub enum Command {

@@ -8,17 +8,10 @@ use crate::connection::Connection;
 use crate::parse;
 use crate::terminal::{count, print_json, print_table, span};
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::WithJson<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Make a queue that reads a topic
     Create {
         queue: String,
@@ -45,7 +38,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Settings {
+pub struct Settings {
     /// How long a worker has for a record, unless it renews the lock [a new queue's default: 30s]
     #[arg(long, value_parser = parse::lease, value_name = "DURATION")]
     lock: Option<Duration>,

@@ -18,7 +18,6 @@ struct StoredCursor {
 }
 
 impl Stored for StoredCursor {
-    const VERSION: u8 = 1;
     const REVISION: &str = "term";
 }
 

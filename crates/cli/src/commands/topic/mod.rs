@@ -12,17 +12,10 @@ use crate::parse;
 use crate::terminal::{counted, print_json};
 use settings::Settings;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-    /// Print the server's reply as JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
+pub type Args = super::WithJson<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Create a topic, unless it exists with just these settings
     Create {
         name: String,

@@ -15,9 +15,7 @@ pub struct Entry {
     pub commands: Vec<Command>,
 }
 
-impl Stored for Entry {
-    const VERSION: u8 = 1;
-}
+impl Stored for Entry {}
 
 impl Entry {
     /// Fills a hole.

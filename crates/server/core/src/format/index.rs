@@ -24,9 +24,7 @@ pub struct IndexItem {
     pub chunks: Vec<Chunk>,
 }
 
-impl Stored for IndexItem {
-    const VERSION: u8 = 1;
-}
+impl Stored for IndexItem {}
 
 /// The least that a reader fetches: whole batches, each with its real base offset.
 ///
@@ -67,6 +65,4 @@ pub struct TimeItem {
     pub timestamp_before: i64,
 }
 
-impl Stored for TimeItem {
-    const VERSION: u8 = 1;
-}
+impl Stored for TimeItem {}

@@ -29,7 +29,8 @@ pub const BODY: &str = "b";
 pub const FINISHED_MS: &str = "finished_ms";
 
 pub trait Stored: Serialize + DeserializeOwned {
-    const VERSION: u8;
+    /// Every format starts at 1.
+    const VERSION: u8 = 1;
     /// The attribute that holds the revision of a [`Versioned`](crate::store::Versioned) item.
     const REVISION: &str = "r";
 

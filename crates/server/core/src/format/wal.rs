@@ -65,9 +65,7 @@ pub struct WalHeader {
     pub journals: Vec<JournalId>,
 }
 
-impl Stored for WalHeader {
-    const VERSION: u8 = 1;
-}
+impl Stored for WalHeader {}
 
 impl WalHeader {
     /// The start of an object, with room for `batch_bytes` more.

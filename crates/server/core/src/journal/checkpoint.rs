@@ -29,9 +29,7 @@ enum Body {
     InObject(BTreeMap<u32, Counters>),
 }
 
-impl Stored for Checkpoint {
-    const VERSION: u8 = 1;
-}
+impl Stored for Checkpoint {}
 
 fn hash(sealed: &[u8]) -> [u8; 16] {
     let digest = Sha256::digest(sealed);

@@ -12,9 +12,7 @@ use crate::format::{IndexItem, ReceiptId, Stored, WalId};
 pub type Outcome = Result<Vec<u64>, Rejection>;
 
 /// Receipts keep the outcomes of slots that are trimmed.
-impl Stored for Vec<Outcome> {
-    const VERSION: u8 = 1;
-}
+impl Stored for Vec<Outcome> {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rejection {

@@ -39,9 +39,7 @@ pub struct State {
     pub(super) producers: Producers,
 }
 
-impl Stored for State {
-    const VERSION: u8 = 1;
-}
+impl Stored for State {}
 
 impl State {
     pub fn counters(&self, partition: u32) -> Counters {

@@ -47,9 +47,7 @@ pub(super) struct Receipt {
     entries: Vec<ReceiptEntry>,
 }
 
-impl Stored for Receipt {
-    const VERSION: u8 = 1;
-}
+impl Stored for Receipt {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct ReceiptEntry {

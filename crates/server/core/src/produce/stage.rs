@@ -18,9 +18,7 @@ pub struct Staged {
     pub(super) parts: Vec<StagedPart>,
 }
 
-impl Stored for Staged {
-    const VERSION: u8 = 1;
-}
+impl Stored for Staged {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct StagedPart {

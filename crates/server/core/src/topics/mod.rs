@@ -46,9 +46,7 @@ struct StoredTopic {
     config_json: String,
 }
 
-impl Stored for StoredTopic {
-    const VERSION: u8 = 1;
-}
+impl Stored for StoredTopic {}
 
 impl Topic {
     /// Reads a topic's item, or that of a deleted one.

@@ -39,9 +39,7 @@ struct ClassicMemberItem {
     assignment: Vec<(String, Vec<u32>)>,
 }
 
-impl Stored for Document {
-    const VERSION: u8 = 1;
-}
+impl Stored for Document {}
 
 impl Document {
     fn state(&self) -> Classic {

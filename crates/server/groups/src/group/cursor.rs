@@ -35,9 +35,7 @@ pub struct Ahead {
     pub next_offset: u64,
 }
 
-impl Stored for PollCursor {
-    const VERSION: u8 = 1;
-}
+impl Stored for PollCursor {}
 
 impl PollCursor {
     pub fn new(group: &str, member: u64, sweep_ms: i64) -> Self {

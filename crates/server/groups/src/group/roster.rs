@@ -28,9 +28,7 @@ pub struct Roster {
     pub classic: Option<i32>,
 }
 
-impl Stored for Roster {
-    const VERSION: u8 = 1;
-}
+impl Stored for Roster {}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TrackedTopic {
@@ -93,9 +91,7 @@ pub struct OffsetPage {
     pub released: BTreeSet<PartitionRef>,
 }
 
-impl Stored for OffsetPage {
-    const VERSION: u8 = 1;
-}
+impl Stored for OffsetPage {}
 
 /// A request to join. Whoever next changes the roster admits all that are waiting.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

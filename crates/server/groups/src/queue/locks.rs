@@ -20,9 +20,7 @@ pub struct Locks {
     pub ranges: Vec<LockRange>,
 }
 
-impl Stored for Locks {
-    const VERSION: u8 = 1;
-}
+impl Stored for Locks {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LockRange {

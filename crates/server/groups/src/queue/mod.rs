@@ -41,9 +41,7 @@ struct Config {
     began: Option<(TopicId, Vec<u64>)>,
 }
 
-impl Stored for Config {
-    const VERSION: u8 = 1;
-}
+impl Stored for Config {}
 
 /// A queue's settings as they were just read.
 #[derive(Clone, Debug)]

@@ -20,9 +20,7 @@ use crate::cas::CasRetry;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Secret([u8; 32]);
 
-impl Stored for Secret {
-    const VERSION: u8 = 1;
-}
+impl Stored for Secret {}
 
 pub struct Opened {
     pub signature: [u8; 32],

@@ -38,9 +38,7 @@ struct StoredKey {
     expires_ms: Option<i64>,
 }
 
-impl Stored for StoredKey {
-    const VERSION: u8 = 1;
-}
+impl Stored for StoredKey {}
 
 impl StoredKey {
     fn shown(self, name: &str, key: Option<String>) -> ApiKey {

@@ -39,7 +39,6 @@ pub struct Progress {
 }
 
 impl Stored for Progress {
-    const VERSION: u8 = 1;
     const REVISION: &str = "revision";
 }
 
