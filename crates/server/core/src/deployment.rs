@@ -7,7 +7,7 @@ use wadi_api::{Code, Error, Result};
 use crate::Log;
 use crate::env::Env;
 use crate::format::{Class, keys};
-use crate::store::{Condition, Item, ObjectError, Pages, Query, Update};
+use crate::store::{Condition, Item, ObjectError, Query, Update};
 
 /// The highest format level that this release reads. What a level adds is written only once it is raised.
 pub const FORMAT_LEVEL: u32 = 1;
@@ -135,13 +135,15 @@ impl Log {
     }
 
     async fn has_object(&self, prefix: &str, except: &str) -> Result<bool> {
-        let mut pages = Pages::new(self.env(), &*self.env().objects, prefix);
-        while let Some(objects) = pages.next().await? {
-            if objects.iter().any(|object| object.key != except) {
-                return Ok(true);
+        let mut token = None;
+        loop {
+            let page = self.env().list_objects(&*self.env().objects, prefix, token).await?;
+            let is_found = page.objects.iter().any(|object| object.key != except);
+            if is_found || page.next.is_none() {
+                return Ok(is_found);
             }
+            token = page.next;
         }
-        Ok(false)
     }
 
     async fn has_had_topics(&self) -> Result<bool> {

@@ -46,7 +46,7 @@ pub enum Action {
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("point").required(true))]
-struct Truncate {
+pub struct Truncate {
     name: String,
     /// Only in these partitions
     #[arg(long, short, value_delimiter = ',', value_name = "N")]

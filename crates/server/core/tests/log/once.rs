@@ -74,7 +74,7 @@ fn staged_records_appear_only_with_their_guards() {
         let (world, log, append) = two_topics().await;
         let staged = [log.stage(&append).await.unwrap(), log.stage(&one("c")).await.unwrap()];
         let guarded = |condition| Atomic {
-            once: key("body"),
+            token: key("body"),
             staged: &staged,
             append: None,
             guards: vec![Action::Check(Key::new("g", "g"), condition)],

@@ -144,7 +144,7 @@ fn records_staged_before_a_stricter_setting_cannot_be_committed_after_it() {
             let staged = [log.stage(&one("keyless")).await.unwrap()];
             alter(&log, "t", stricter, FORCE).await.unwrap();
             let atomic = Atomic {
-                once: IdempotencyToken::new("", b"key", &[]),
+                token: IdempotencyToken::new("", b"key", &[]),
                 staged: &staged,
                 append: None,
                 guards: Vec::new(),

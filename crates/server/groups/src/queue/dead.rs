@@ -5,7 +5,7 @@
 use wadi_api::produce::Append;
 use wadi_api::queue::headers;
 use wadi_api::routing::Turn;
-use wadi_api::{Error, Header, NewRecord, Record, Result};
+use wadi_api::{Header, NewRecord, Record, Result};
 use wadi_core::concurrently;
 use wadi_core::produce::IdempotencyToken;
 use wadi_core::topics::Topic;

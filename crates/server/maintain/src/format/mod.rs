@@ -102,8 +102,9 @@ pub enum OrphanStep {
     Segments(Option<String>),
 }
 
-macro_rules! first_version {
-    ($($name:ty),*) => { $(impl Stored for $name { const VERSION: u8 = 1; })* };
-}
-
-first_version!(SegmentHeader, Manifest, SegmentGcTask, OriginalSizes, Compaction, Sweeps);
+impl Stored for SegmentHeader {}
+impl Stored for Manifest {}
+impl Stored for SegmentGcTask {}
+impl Stored for OriginalSizes {}
+impl Stored for Compaction {}
+impl Stored for Sweeps {}

@@ -48,7 +48,7 @@ fn samples() -> Vec<Vec<u8>> {
 /// How many bytes the decoder leaves.
 fn decode(frame: &[u8]) -> anyhow::Result<usize> {
     let request = Request::parse(Bytes::copy_from_slice(frame))?;
-    let mut body = request.raw_body().clone();
+    let mut body = request.raw_body.clone();
     macro_rules! decode_as {
         ($($key:ident $type:ident)*) => {
             match request.key {
