@@ -67,7 +67,7 @@ def write(servers, acknowledged, each=20):
         for _ in range(each):
             value = unique("v")
             reply = Wadi(server).call("POST", "/v1/topics/t/records", {"records": [{"value": value}]})
-            assert acknowledged.setdefault(reply["offsets"][0]["offset"], value) == value
+            assert acknowledged.setdefault(reply["batches"][0]["base_offset"], value) == value
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(send, servers))

@@ -1,7 +1,5 @@
 //! What all processes on a pair of stores must agree on.
 
-use std::time::Duration;
-
 use wadi_api::Code;
 use wadi_core::env::Env;
 use wadi_core::format::keys;
@@ -80,7 +78,7 @@ fn a_level_past_this_release_stops_even_a_warm_process_and_is_left_as_it_is() {
         log.register().await.unwrap();
         let raised = world.item(&keys::deployment()).unwrap().with("format_level", i64::from(FORMAT_LEVEL + 1));
         world.set_item(&keys::deployment(), raised.clone());
-        tokio::time::sleep(Duration::from_secs(60)).await;
+        world.env().sleep_ms(60_000).await;
         assert!(log.confirm_pairing().await.unwrap_err().detail.contains("use a newer release"));
         assert_eq!(world.item(&keys::deployment()), Some(raised));
     });
