@@ -122,7 +122,8 @@ def test_old_and_new_code_run_side_by_side_through_an_upgrade(stores, released, 
     with stores.serve(upcoming, maintain_every="500ms") as new:
         assert_reads(released, new, acknowledged)
         wait_until(lambda: stores.versions("checkpoint#") == {2}, "the old checkpoints are trimmed")
-        assert "Nothing is missing" in succeed(upcoming, "check", *stores.flags)
+        # A process that was ended in the middle of a pass can leave an object for the next sweep.
+        wait_until(lambda: "Nothing is missing" in run(upcoming, "check", *stores.flags).stdout, "the stores are sound")
         Wadi(new).call("PATCH", "/v1/topics/t", {"retention_ms": 1})
         wait_until(lambda: not stores.items("index#"), "retention has emptied the index")
 
