@@ -131,6 +131,9 @@ pub struct Facts {
     pub start_offset: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end_offset: Option<u64>,
+    /// The offset that follows records which cannot be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_offset: Option<u64>,
     /// The partition's next offset, when a conditional append expected another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub actual_offset: Option<u64>,

@@ -1,5 +1,6 @@
 //! Filling a reply: locate each partition's records, share the budget, read.
 
+use wadi_api::Code;
 use wadi_api::batch::Batch;
 use wadi_api::fetch::FetchRequest;
 use wadi_api::{Error, Result, limits};
@@ -13,6 +14,12 @@ use crate::{Log, concurrently};
 
 /// At most this many partitions are looked up in the table for one reply. They can fill it; the rest have their turn.
 const LOOKUPS_MAX: usize = 64;
+
+/// Says where the damage ends, for a reader that works around it.
+fn unreadable(error: Error, extent: &Extent) -> Error {
+    let next_offset = (error.code == Code::Damaged).then_some(extent.next_offset);
+    error.with(|facts| facts.next_offset = next_offset)
+}
 
 impl Log {
     /// Reads until some partition has records, or none has any left. Says whether any has.
@@ -88,8 +95,8 @@ impl Log {
         let mut reads = extents.iter().zip(self.read_cached(&extents).await);
         let reads: Vec<Vec<_>> = counts.iter().map(|count| reads.by_ref().take(*count).collect()).collect();
         for (index, reads) in reads.iter().enumerate() {
-            if let Some((_, Err(gone @ ReadError::Gone(_)))) = reads.first() {
-                moved.push((index, gone.clone().into()));
+            if let Some((extent, Err(gone @ ReadError::Gone(_)))) = reads.first() {
+                moved.push((index, unreadable(gone.clone().into(), extent)));
             }
         }
         if moved.is_empty() {
@@ -108,7 +115,9 @@ impl Log {
         for (extent, read) in reads {
             let batches = match read {
                 Ok(batches) => batches,
-                Err(ReadError::Failed(error)) if fetched.batches.is_empty() => return fetch.position = Err(error),
+                Err(ReadError::Failed(error)) if fetched.batches.is_empty() => {
+                    return fetch.position = Err(unreadable(error, extent));
+                }
                 Err(_) => break,
             };
             fetched.batches.extend(batches.into_iter().filter(|batch| batch.next_offset() > fetched.next_offset));
