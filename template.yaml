@@ -709,7 +709,7 @@ Resources:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys:
                       ["topics", "graves", "head#*", "slot#*", "fence#*", "checkpoint#*", "receipt#*", "index#*",
-                       "time#*", "maintain*"]
+                       "time#*", "evicted#*", "maintain*"]
               - Effect: Allow
                 Action: dynamodb:Scan
                 Resource: !GetAtt Table.Arn

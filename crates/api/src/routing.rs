@@ -1,5 +1,6 @@
 //! Which partition a record belongs in. Server, client and CLI all ask here, so they agree.
 
+use crate::topic::Cleanup;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -148,16 +149,61 @@ impl Router {
             if partition >= self.config.partitions {
                 return Err(Error::unknown_partition(topic, partition, self.config.partitions));
             }
-            return self.check_placed(&view, partition_key, partition).map(|()| partition);
+            self.check_placed(&view, partition_key, partition)?;
+            return self.check_home(&view, partition).map(|()| partition);
         }
-        Ok(match self.route(&view, partition_key)? {
+        let route = self.route(&view, partition_key)?;
+        self.check_reach(&view, partition_key.is_some())?;
+        let partition = match route {
             Route::Partition(partition) => partition,
             Route::Together => self.shared_partition(turn.together),
             Route::Spread => {
                 turn.spread = turn.spread.wrapping_add(1);
                 self.shared_partition(turn.spread)
             }
-        })
+        };
+        self.check_home(&view, partition).map(|()| partition)
+    }
+
+    /// A tombstone removes values only in its own partition.
+    fn needs_one_partition(&self, record: &RecordRef) -> bool {
+        self.config.cleanup == Cleanup::Compact && self.config.partitions > 1 && record.key.is_some()
+    }
+
+    /// Keeps a compacted topic's key in the one partition that its tombstone will go to.
+    #[doc(hidden)]
+    pub fn check_home(&self, record: &RecordRef, partition: u32) -> Result<()> {
+        if self.needs_one_partition(record)
+            && self.config.partition_key.is_none()
+            && let Route::Partition(home) = self.route_key(record.key)
+            && home != partition
+        {
+            let detail = format!(
+                "the topic is compacted, so its key must stay in partition {home}, where its tombstone will go, and \
+                 not {partition}; to choose partitions yourself, give the topic the round_robin partitioner"
+            );
+            return Err(Error::new(Code::WrongPartition, detail).with(|facts| facts.partition = Some(home)));
+        }
+        Ok(())
+    }
+
+    /// Refuses a record of a compacted topic that would not go where its key's other records do.
+    fn check_reach(&self, record: &RecordRef, has_partition_key: bool) -> Result<()> {
+        if !self.needs_one_partition(record) {
+            return Ok(());
+        }
+        let detail = match &self.config.partition_key {
+            Some(_) if has_partition_key => return Ok(()),
+            Some(source)
+                if record.value.is_none()
+                    && !record.headers.iter().any(|(key, _)| source.header.as_deref() == Some(key)) =>
+            {
+                "a tombstone needs the partition_key of the values that it removes, or their partition"
+            }
+            _ if matches!(self.route_key(self.partition_key(record).as_deref()), Route::Partition(_)) => return Ok(()),
+            _ => "a key that its settings spread over the partitions must name one, the same each time",
+        };
+        Err(Error::invalid(format!("the topic is compacted, so {detail}")))
     }
 
     fn shared_partition(&self, number: u64) -> u32 {

@@ -1,7 +1,9 @@
 //! Many instances behind one address, as a client meets them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
+use wadi_maintain::Settings;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -20,6 +22,8 @@ pub const LOST_REPLY: &str = "the reply never came";
 pub struct Cluster {
     pub world: World,
     pub options: Options,
+    pub maintenance: Settings,
+    pub has_damage: AtomicBool,
     pub rng: Mutex<fastrand::Rng>,
     /// Those that take requests. The last ones seldom get any, so their caches go stale.
     serving: Mutex<Vec<(Instance, Log)>>,
@@ -27,8 +31,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(world: World, options: Options, instances: usize, seed: u64) -> Self {
-        let cluster =
-            Self { world, options, rng: Mutex::new(fastrand::Rng::with_seed(seed)), serving: Mutex::default() };
+        let cluster = Self {
+            world,
+            options,
+            maintenance: Settings::default(),
+            has_damage: AtomicBool::new(false),
+            rng: Mutex::new(fastrand::Rng::with_seed(seed)),
+            serving: Mutex::default(),
+        };
         *cluster.serving.lock() = (0..instances).map(|_| cluster.start()).collect();
         cluster
     }

@@ -2,10 +2,12 @@
 //!
 //! Each runs until it is dropped.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
+use wadi_core::format::BODY;
 
 use wadi_api::topic::{AlterOptions, Tier, TopicSettings};
-use wadi_maintain::{Maintainer, Settings};
+use wadi_maintain::Maintainer;
 use wadi_sim::EXPRESS_ZONES;
 use wadi_verify::TopicPlan;
 
@@ -55,13 +57,26 @@ pub async fn maintain(cluster: &Cluster, every_ms: u64) {
     loop {
         cluster.rest(every_ms).await;
         let (instance, log) = cluster.start();
-        let deadline_ms = log.env().now_ms() + 60_000;
-        tokio::spawn(async move { Maintainer::new(log, Settings::default()).run(deadline_ms).await });
+        let (deadline_ms, settings) = (log.env().now_ms() + 60_000, cluster.maintenance);
+        tokio::spawn(async move { Maintainer::new(log, settings).run(deadline_ms).await });
         cluster.rest(1_000).await;
         match cluster.below(10) {
             0 => instance.kill(),
             1 => instance.freeze(Duration::from_millis(1 << (8 + cluster.below(10)))),
             _ => {}
+        }
+    }
+}
+
+/// No record may be the worse for it.
+pub async fn damage_checkpoints(cluster: &Cluster, every_ms: u64) {
+    loop {
+        cluster.rest(every_ms).await;
+        let checkpoints =
+            Vec::from_iter(cluster.world.items().into_iter().filter(|(key, _)| key.pk.starts_with("checkpoint#")));
+        if let Some((key, item)) = checkpoints.get(cluster.below(checkpoints.len() as u64 + 1) as usize) {
+            cluster.has_damage.store(true, Ordering::SeqCst);
+            cluster.world.set_item(key, item.clone().with(BODY, "damaged"));
         }
     }
 }

@@ -1,7 +1,10 @@
 //! One run.
 
 use std::fmt;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
+use wadi_core::Log;
+use wadi_core::format::{Command, Rules};
 
 use futures::FutureExt;
 use futures::future::{join_all, pending};
@@ -54,9 +57,17 @@ async fn scenario(seed: u64) -> Run {
         hole_ms: [5, 50, 200][rng.usize(..3)],
         checkpoint_slots: [2, 8, 128][rng.usize(..3)],
         cache_bytes: [0, 1 << 20][rng.usize(..2)],
+        journal_cache_bytes: [0, 24 << 10, 48 << 20][rng.usize(..3)],
+        cache_uploads: rng.bool(),
         ..Options::default()
     };
-    let cluster = Cluster::new(world.clone(), options, rng.usize(1..=8), rng.u64(..));
+    let mut cluster = Cluster::new(world.clone(), options, rng.usize(1..=8), rng.u64(..));
+    if rng.bool() {
+        let settings = &mut cluster.maintenance;
+        (settings.chunk_bytes, settings.transaction_items) = (rng.usize(1..200), rng.usize(1..8));
+        (settings.run_bytes, settings.segment_bytes) = (rng.u64(1..400), rng.usize(200..20_000));
+    }
+    let rules = Rules { sequences_max: [0, 1, 3, 20_000][rng.usize(..4)], ..Rules::default() };
     let mut topics = Vec::new();
     for number in 0..rng.usize(1..=2) {
         let partitions = rng.u32(1..=4);
@@ -64,7 +75,7 @@ async fn scenario(seed: u64) -> Run {
         let tier = Some(nemesis::TIERS[rng.usize(..3)]);
         let settings =
             TopicSettings { journals: Some(topic.journals), tier, ..TopicSettings::with_partitions(partitions) };
-        cluster.start().1.create_topic(&topic.name, &settings).await.expect("there are no faults yet");
+        create(&cluster.start().1, &topic.name, &settings, rules).await.expect("there are no faults yet");
         topics.push(topic);
     }
 
@@ -86,6 +97,7 @@ async fn scenario(seed: u64) -> Run {
         nemesis::change_settings(&cluster, &topics).boxed_local(),
         nemesis::lose_zones(&cluster).boxed_local(),
         churn::churn(&cluster, &problems).boxed_local(),
+        nemesis::damage_checkpoints(&cluster, duration_ms / 3).boxed_local(),
     ];
     troubles.retain(|_| rng.u8(..4) > 0);
     tokio::select! {
@@ -107,6 +119,14 @@ async fn scenario(seed: u64) -> Run {
     Run { seed, problems, fates: history.fates(), usage: world.usage(), trace_hash: world.trace_hash() }
 }
 
+async fn create(log: &Log, name: &str, settings: &TopicSettings, rules: Rules) -> wadi_api::Result<()> {
+    log.create_topic(name, settings).await?;
+    for id in log.topic(name).await?.journal_ids() {
+        log.journal(id).commit(vec![Command::SetRules(rules)], &Default::default(), log.deadline_ms()).await?;
+    }
+    Ok(())
+}
+
 async fn maintain_fully(cluster: &Cluster) -> wadi_api::Result<()> {
     let log = cluster.start().1;
     for _ in 0..FINAL_PASSES {
@@ -121,11 +141,19 @@ async fn maintain_fully(cluster: &Cluster) -> wadi_api::Result<()> {
 /// Once everything is merged, nothing may be missing, damaged or leaked, and no WAL object is left.
 async fn check_stores(cluster: &Cluster) -> wadi_api::Result<Vec<String>> {
     maintain_fully(cluster).await?;
-    let findings = wadi_maintain::check(&cluster.start().1).await?;
+    let log = cluster.start().1;
+    let mut findings = wadi_maintain::check(&log).await?;
+    if cluster.has_damage.load(Ordering::SeqCst) && findings.lost.is_empty() {
+        // Only checkpoints are excused, so anything else must still be there to be found.
+        if [&findings.missing, &findings.damaged].into_iter().flatten().all(|one| one.subject.contains("checkpoint#")) {
+            wadi_maintain::repair(&log, &findings).await?;
+            findings = wadi_maintain::check(&log).await?;
+        }
+    }
     let buckets = (0..EXPRESS_ZONES).map(Bucket::Express).chain([Bucket::Standard]);
     let uploads = buckets
         .flat_map(|bucket| cluster.world.objects(bucket).into_keys())
         .filter(|key| WalId::from_key(key).is_some());
-    let found = [findings.missing, findings.damaged, findings.leaked].concat();
+    let found = [findings.missing, findings.damaged, findings.leaked, findings.failing].concat();
     Ok(found.iter().map(ToString::to_string).chain(uploads.map(|key| format!("{key} was never collected"))).collect())
 }

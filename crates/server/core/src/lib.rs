@@ -9,6 +9,7 @@ pub mod fetch;
 pub mod format;
 pub mod journal;
 mod log;
+mod memory;
 pub mod produce;
 pub mod store;
 pub mod topics;

@@ -1,6 +1,5 @@
 //! One instance: its stores, its settings and its caches.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -13,10 +12,9 @@ use crate::env::Env;
 use crate::fetch::RangeCache;
 use crate::format::JournalId;
 use crate::journal::Journal;
+use crate::memory::Budget;
 use crate::produce::UploadBatcher;
-use crate::topics::Topic;
-
-const CACHED_TOPICS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+use crate::topics::TopicCache;
 
 /// How an instance behaves. Nothing here changes what a journal's entries mean.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +28,9 @@ pub struct Options {
     pub checkpoint_slots: u64,
     /// The size of the cache of object ranges.
     pub cache_bytes: usize,
-    /// Keep uploads in that cache, for a process that serves fetches too.
+    /// What is kept of all journals together. One may keep a twelfth of it in recent slots, and topics a sixth.
+    pub journal_cache_bytes: usize,
+    /// Keep uploads in the cache of ranges, for a process that serves fetches too.
     pub cache_uploads: bool,
     /// Create a topic when it is first produced to.
     pub create_topics: bool,
@@ -44,6 +44,7 @@ impl Default for Options {
             hole_ms: 200,
             checkpoint_slots: 128,
             cache_bytes: 24 << 20,
+            journal_cache_bytes: 48 << 20,
             cache_uploads: false,
             create_topics: false,
         }
@@ -58,7 +59,8 @@ pub(crate) struct Shared {
     env: Env,
     options: Options,
     journals: Mutex<LruCache<JournalId, Arc<Journal>>>,
-    pub topics: Mutex<LruCache<String, Arc<Topic>>>,
+    journal_budget: Budget,
+    pub topics: Mutex<TopicCache>,
     pub ranges: RangeCache,
     pub batcher: UploadBatcher,
     /// With the time from before it was read.
@@ -70,8 +72,9 @@ impl Log {
         Self(Arc::new(Shared {
             env,
             options,
-            journals: Mutex::new(LruCache::new(CACHED_TOPICS)),
-            topics: Mutex::new(LruCache::new(CACHED_TOPICS)),
+            journals: Mutex::new(LruCache::unbounded()),
+            journal_budget: Budget::new(options.journal_cache_bytes),
+            topics: Mutex::new(TopicCache::new(options.journal_cache_bytes / 6)),
             ranges: RangeCache::new(options.cache_bytes),
             batcher: UploadBatcher::default(),
             deployment: Mutex::default(),
@@ -86,9 +89,22 @@ impl Log {
         &self.0.options
     }
 
+    /// A journal stays cached for as long as someone holds it.
     pub fn journal(&self, id: JournalId) -> Arc<Journal> {
-        let open = || Arc::new(Journal::new(id, self.env().clone(), self.0.options));
-        self.0.journals.lock().get_or_insert(id, open).clone()
+        let (mut journals, budget) = (self.0.journals.lock(), &self.0.journal_budget);
+        let open = || Arc::new(Journal::new(id, self.env().clone(), self.0.options, budget));
+        let journal = journals.get_or_insert(id, open).clone();
+        while budget.is_exceeded()
+            && let Some((&idle, _)) = journals.iter().rfind(|(_, journal)| Arc::strong_count(journal) == 1)
+        {
+            journals.pop(&idle);
+        }
+        journal
+    }
+
+    /// About what this instance keeps of journals.
+    pub fn cached_journal_bytes(&self) -> usize {
+        self.0.journal_budget.used()
     }
 
     /// The time by which an operation that starts now must end.

@@ -12,10 +12,11 @@ mod pass;
 mod report;
 mod segment;
 mod settings;
+mod status;
 mod stores;
 mod sweep;
 
-pub use check::{Depth, Finding, Findings, check, check_to};
+pub use check::{Depth, Finding, Findings, Loss, check, check_to, repair};
 pub use pass::Maintainer;
 pub use report::Report;
 pub use settings::Settings;

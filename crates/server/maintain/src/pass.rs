@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use wadi_api::{Code, Error, Result};
 use wadi_core::env::{Env, Metric};
 use wadi_core::format::keys::{self, Kind};
-use wadi_core::format::{FINISHED_MS, JournalId, Stored};
+use wadi_core::format::{JournalId, Stored};
 use wadi_core::journal::Head;
 use wadi_core::store::{Consistency, Item, Query};
 use wadi_core::topics::Topic;
@@ -18,7 +18,7 @@ use crate::format::{Progress, Sweeps};
 use crate::journal::JournalJob;
 use crate::settings::Periods;
 use crate::stores::PARALLEL_CALLS;
-use crate::{Report, Settings};
+use crate::{Report, Settings, status};
 
 const PARALLEL_JOURNALS: usize = 4;
 /// What all journals together may hold of records.
@@ -51,25 +51,33 @@ impl Maintainer {
     ///
     /// It fails only if it cannot read the catalog or write its status. Other failures are in the report.
     pub async fn run(&self, deadline_ms: i64) -> Result<Report> {
-        let pass = Pass {
-            log: &self.log,
-            env: self.log.env(),
-            settings: self.settings,
-            periods: Periods { grace_ms: self.log.options().grace_ms },
-            progress_by_journal: Mutex::default(),
-            report: Mutex::default(),
-            memory: Semaphore::new(MEMORY_MIB as usize),
-        };
+        let pass = Pass::new(&self.log, self.settings);
         let done = pass.env.until(deadline_ms, Box::pin(pass.run(deadline_ms))).await;
         done.unwrap_or_else(|| Err(Error::unavailable("the stores did not answer before the pass's deadline")))?;
         Ok(pass.report.into_inner())
     }
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    pub fn new(log: &'a Log, settings: Settings) -> Self {
+        Self {
+            log,
+            env: log.env(),
+            settings,
+            periods: Periods { grace_ms: log.options().grace_ms },
+            progress_by_journal: Mutex::default(),
+            report: Mutex::default(),
+            memory: Semaphore::new(MEMORY_MIB as usize),
+        }
+    }
+
     async fn run(&self, deadline_ms: i64) -> Result<()> {
-        let (mut topics, deleted_topics, sweeps) =
+        let (topics, deleted_topics, (sweeps, before)) =
             futures::try_join!(self.log.list_catalog(), self.log.list_deleted_topics(), self.load_progress())?;
+        let readable = |listed: Vec<Result<Topic>>| -> Vec<Topic> {
+            listed.into_iter().filter_map(|one| one.map_err(|error| self.note_failure("a topic", error)).ok()).collect()
+        };
+        let (mut topics, deleted_topics) = (readable(topics), readable(deleted_topics));
         let known: BTreeSet<JournalId> = topics.iter().chain(&deleted_topics).flat_map(Topic::journal_ids).collect();
         let being_deleted: Vec<Topic> = topics.extract_if(.., |topic| topic.deleted_ms.is_some()).collect();
 
@@ -80,20 +88,22 @@ impl Pass<'_> {
         let purging = deleted_topics.iter().map(|it| self.attempt(&it.name, purge_ms, self.purge(it)));
         futures::join!(concurrently(PARALLEL_JOURNALS, finishing), concurrently(PARALLEL_JOURNALS, purging));
         self.attempt("progress items", purge_ms, self.drop_stray_progress(&known)).await;
-        self.sweep(sweeps, !deleted_topics.is_empty(), self.share(deadline_ms, 90)).await;
+        self.sweep(sweeps, &topics, !deleted_topics.is_empty(), self.share(deadline_ms, 90)).await;
 
-        let (lag_ms, failures) = self.count(|report| (report.merge_lag_ms, report.failures.len()));
+        let finished_ms = self.env.now_ms();
+        let (lag_ms, status) = self.count(|report| (report.merge_lag_ms, status::after(&before, report, finished_ms)));
         self.env.metrics.record(Metric::MergeLagMs, lag_ms as f64);
-        let status = Item::default().with(FINISHED_MS, self.env.now_ms()).with("failures", failures as i64);
         Ok(self.env.put_item(&keys::maintenance_status(), status).await?)
     }
 
     /// One query gives every progress item, which keeps idle topics cheap.
-    async fn load_progress(&self) -> Result<Sweeps> {
-        let mut sweeps = Sweeps::default();
+    async fn load_progress(&self) -> Result<(Sweeps, Item)> {
+        let (mut sweeps, mut status) = Default::default();
         for (key, item) in self.env.query_items(Query::all(keys::MAINTAIN)).await? {
             if key == keys::sweeps() {
                 sweeps = Sweeps::from_item(&key, &item).unwrap_or_default();
+            } else if key == keys::maintenance_status() {
+                status = item;
             } else if let Some((journal, Kind::Progress)) = keys::classify(&key)
                 // One that does not open is reported by its journal's job.
                 && let Ok(progress) = Progress::from_item(&key, &item)
@@ -101,7 +111,7 @@ impl Pass<'_> {
                 self.progress_by_journal.lock().insert(journal, progress);
             }
         }
-        Ok(sweeps)
+        Ok((sweeps, status))
     }
 
     async fn maintain_all(&self, topics: &[Topic], deadline_ms: i64) -> Result<()> {
@@ -177,6 +187,15 @@ impl Pass<'_> {
             Some(Err(error)) if error.code == Code::UnknownTopic => {}
             Some(Err(error)) => self.note_failure(about, error),
         }
+    }
+
+    /// Reports damage, which the caller then works around, and passes on any other failure.
+    pub fn note_damage(&self, about: &str, error: Error) -> Result<()> {
+        if error.code != Code::Damaged {
+            return Err(error);
+        }
+        self.note_failure(about, error);
+        Ok(())
     }
 
     pub fn note_failure(&self, about: &str, mut error: Error) {

@@ -1,6 +1,7 @@
 //! What can be tuned, and the periods that follow from the grace period.
 
 use wadi_api::topic::{TopicConfig, UNLIMITED};
+use wadi_core::store::TRANSACTION_ITEMS_MAX;
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
@@ -12,13 +13,28 @@ pub struct Settings {
     pub merge_slots: u64,
     /// The size of a full segment. Merging takes twice this much memory.
     pub segment_bytes: usize,
+    /// A run is rewritten whole, so this bounds the memory and the waste of doing so.
+    pub run_bytes: u64,
+    /// The least that a reader fetches.
+    pub chunk_bytes: usize,
+    /// How many index and time items one transaction changes, unless a single edit needs more.
+    pub transaction_items: usize,
     /// How many keys one round of compaction holds, at 20 bytes each.
     pub compaction_keys: usize,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { merge_slots: 2048, segment_bytes: 24 << 20, compaction_keys: 1 << 20 }
+        // A transaction also holds the progress item, a manifest, a GC task and a check of the topic.
+
+        Self {
+            merge_slots: 2048,
+            segment_bytes: 24 << 20,
+            run_bytes: 8 << 20,
+            chunk_bytes: 256 << 10,
+            transaction_items: TRANSACTION_ITEMS_MAX - 4,
+            compaction_keys: 1 << 20,
+        }
     }
 }
 

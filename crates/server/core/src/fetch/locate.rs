@@ -2,6 +2,7 @@
 //!
 //! Records move from the journal to the index while this looks, so finding nothing means "look again".
 
+use crate::journal::Counters;
 use wadi_api::{Error, Result};
 
 use super::read::ReadError;
@@ -139,19 +140,43 @@ impl Log {
     pub async fn append_time(&self, topic: &str, partition: u32, offset: u64) -> Result<Option<i64>> {
         self.in_time(async {
             let journal = self.journal(self.open_topic(topic, &[partition]).await?.journal_of(partition));
-            for _ in 0..LOOKS {
-                let counters = journal.counters(partition);
-                let offset = offset.max(counters.start_offset);
-                if offset >= counters.next_offset {
-                    return Ok(None);
-                }
-                if let Some(extent) = self.locate(&journal, partition, offset, 0).await?.iter().flatten().next() {
-                    return Ok(Some(extent.append_ms));
-                }
-                self.look_again(&journal).await?;
-            }
-            Err(not_found(&journal, partition, offset))
+            Ok(self.extent_at(&journal, partition, offset).await?.map(|extent| extent.append_ms))
         })
         .await
+    }
+
+    /// An offset before which every record was appended before this time. It is at most a chunk too early.
+    pub async fn appended_since(&self, topic: &str, partition: u32, time_ms: i64) -> Result<u64> {
+        self.in_time(async {
+            let topic = self.open_topic(topic, &[partition]).await?;
+            topic.check_partition(partition)?;
+            let journal = self.journal(topic.journal_of(partition));
+            let Counters { start_offset: mut low, next_offset: mut high, .. } = journal.counters(partition);
+            while low < high {
+                let middle = low.midpoint(high);
+                match self.extent_at(&journal, partition, middle).await? {
+                    Some(extent) if extent.last_append_ms < time_ms => low = extent.next_offset,
+                    _ => high = middle,
+                }
+            }
+            Ok(low.max(journal.counters(partition).start_offset))
+        })
+        .await
+    }
+
+    /// The extent that holds an offset, or the first one if that is deleted. `None` at the end.
+    async fn extent_at(&self, journal: &Journal, partition: u32, offset: u64) -> Result<Option<Extent>> {
+        for _ in 0..LOOKS {
+            let counters = journal.counters(partition);
+            let offset = offset.max(counters.start_offset);
+            if offset >= counters.next_offset {
+                return Ok(None);
+            }
+            if let Some(extent) = self.locate(journal, partition, offset, 0).await?.into_iter().flatten().next() {
+                return Ok(Some(extent));
+            }
+            self.look_again(journal).await?;
+        }
+        Err(not_found(journal, partition, offset))
     }
 }

@@ -96,3 +96,9 @@ impl Default for Rules {
         Self { sequences_max: 20_000, producer_expiry_ms: 24 * 60 * 60 * 1000 }
     }
 }
+
+impl AppendCommand {
+    pub fn partitions(&self) -> Vec<u32> {
+        self.batches.iter().map(|batch| batch.partition).collect()
+    }
+}

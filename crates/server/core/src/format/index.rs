@@ -11,7 +11,7 @@ use crate::store::Key;
 /// A run of one partition's offsets, lying end to end in one segment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IndexItem {
-    /// The segment's key in the standard store.
+    /// The segment's key in the standard store, or that of a WAL object which could not be read.
     pub segment: String,
     /// Where the first chunk starts in the segment.
     pub position: u64,

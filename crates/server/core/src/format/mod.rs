@@ -57,12 +57,7 @@ pub trait Stored: Serialize + DeserializeOwned {
 
     /// `what` names the item or object in an error.
     fn open(bytes: &[u8], what: impl Display) -> Result<Self> {
-        let (version, body) = match bytes.split_last_chunk::<4>() {
-            Some((covered @ [version, body @ ..], crc)) if crc32c(covered) == u32::from_be_bytes(*crc) => {
-                (*version, body)
-            }
-            _ => return Err(Error::damaged(what, "it fails its checksum")),
-        };
+        let Some((version, body)) = unseal(bytes) else { return Err(Error::damaged(what, "it fails its checksum")) };
         if version < Self::VERSION {
             return Self::open_older(bytes, what);
         }
@@ -83,6 +78,13 @@ pub trait Stored: Serialize + DeserializeOwned {
     fn from_item(key: &Key, item: &Item) -> Result<Self> {
         Self::open(item.bytes(BODY).ok_or_else(|| Error::damaged(key, "it has no body"))?, key)
     }
+}
+
+/// The version and the body, if the checksum holds.
+pub(crate) fn unseal(bytes: &[u8]) -> Option<(u8, &[u8])> {
+    let (covered, crc) = bytes.split_last_chunk()?;
+    let (version, body) = covered.split_first()?;
+    (crc32c(covered) == u32::from_be_bytes(*crc)).then_some((*version, body))
 }
 
 pub(crate) fn unknown_version(what: impl Display, version: i64) -> Error {

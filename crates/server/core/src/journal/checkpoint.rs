@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use wadi_api::{Error, Result};
+use wadi_api::{Code, Error, Result};
 
 use super::{Counters, Journal, State};
 use crate::format::{JournalId, Stored, keys};
-use crate::store::{Condition, ObjectError, Query, TableError};
+use crate::store::{Condition, Item, Key, ObjectError, Query, TableError};
 
 /// Past about 8 KB of them, one PUT costs less than the item's write units.
 const INLINE_PRODUCERS_MAX: usize = 150;
@@ -31,15 +31,17 @@ enum Body {
 
 impl Stored for Checkpoint {}
 
+type Refine = fn(Query) -> Query;
+
 fn hash(sealed: &[u8]) -> [u8; 16] {
     let digest = Sha256::digest(sealed);
     std::array::from_fn(|at| digest[at])
 }
 
 impl Checkpoint {
-    /// What a journal starts from. It is never stored.
-    pub(super) fn initial() -> Self {
-        Self { next_slot: 0, hash: [0; 16], body: Body::Inline(State::default()) }
+    /// One that is never stored.
+    pub(super) fn of(state: State) -> Self {
+        Self { next_slot: state.next_slot, hash: [0; 16], body: Body::Inline(state) }
     }
 
     pub fn counters(&self, partition: u32) -> Counters {
@@ -67,6 +69,7 @@ fn disagrees(journal: JournalId, next_slot: u64) -> Error {
 }
 
 impl Journal {
+    /// It replaces one that is damaged.
     pub async fn write_checkpoint(&self, state: &State) -> Result<()> {
         let sealed = state.seal();
         let hash = hash(&sealed);
@@ -80,40 +83,80 @@ impl Journal {
         let key = keys::checkpoint(self.id, state.next_slot);
         let item = Checkpoint { next_slot: state.next_slot, hash, body }.to_item();
         match self.env.retry(|| self.env.table.put(&key, item.clone(), Condition::Absent)).await {
-            Err(TableError::ConditionFailed(Some(stored))) => {
-                match self.state_of(Checkpoint::from_item(&key, &stored)?).await? {
-                    Some(stored) if stored != *state => Err(disagrees(self.id, state.next_slot)),
-                    _ => Ok(()),
-                }
-            }
+            Err(TableError::ConditionFailed(Some(stored))) => match self.open_checkpoint(&key, &stored).await {
+                Ok(Some(stored)) if stored != *state => Err(disagrees(self.id, state.next_slot)),
+                Err(error) if error.code == Code::Damaged => Ok(self.env.put_item(&key, item).await?),
+                opened => opened.map(drop),
+            },
             written => Ok(written?),
         }
     }
 
-    /// In slot order.
+    /// Where the trim point comes to rest, no slots are left to fall back on, so that state is stored twice.
+    pub async fn write_spare(&self, state: &State) -> Result<()> {
+        let key = keys::spare_state(self.id, state.next_slot);
+        self.env.put_object(&*self.env.objects, &key, state.seal()).await.map_err(|error| error.about(&key))
+    }
+
+    pub async fn read_spare(&self, next_slot: u64) -> Result<Option<State>> {
+        let key = keys::spare_state(self.id, next_slot);
+        match self.env.get_object(&*self.env.objects, &key, None).await {
+            Ok(sealed) => State::open(&sealed, format_args!("object {key}")).map(Some),
+            Err(ObjectError::NotFound) => Ok(None),
+            Err(error) => Err(error.about(&key)),
+        }
+    }
+
+    /// The state of the last checkpoint among these slots that is not damaged. They start at `trim` or later.
+    pub(super) async fn restore(&self, trim: u64, mut slots: RangeInclusive<u64>) -> Result<Option<State>> {
+        let (has_spare, mut damage) = (trim > 0 && slots.contains(&trim), None);
+        while let Some((key, item)) = self.query_checkpoints(&slots, |query| query.descending().limit(1)).await?.pop() {
+            match self.open_checkpoint(&key, &item).await {
+                Err(error) if error.code == Code::Damaged => {
+                    tracing::warn!(%error, "falling back to an earlier checkpoint");
+                    damage = Some(error);
+                }
+                opened => return opened,
+            }
+            let Some(before) = keys::number_in(&key).and_then(|slot| slot.checked_sub(1)) else { break };
+            slots = *slots.start()..=before;
+        }
+        match (if has_spare { self.read_spare(trim).await? } else { None }, damage) {
+            (None, Some(damage)) if has_spare => Err(damage),
+            (spare, _) => Ok(spare),
+        }
+    }
+
+    /// Like [`Self::state_of`], from the checkpoint's item.
+    pub async fn open_checkpoint(&self, key: &Key, item: &Item) -> Result<Option<State>> {
+        self.state_of(Checkpoint::from_item(key, item)?).await
+    }
+
+    /// In slot order. It leaves out those that cannot be read, since a checkpoint only saves work.
     pub async fn checkpoints(&self, slots: RangeInclusive<u64>) -> Result<Vec<Checkpoint>> {
-        self.query_checkpoints(slots, |query| query).await
+        self.readable_checkpoints(slots, |query| query).await
     }
 
     pub(super) async fn first_checkpoint(&self, slots: RangeInclusive<u64>) -> Result<Option<Checkpoint>> {
-        Ok(self.query_checkpoints(slots, |query| query.limit(1)).await?.pop())
+        Ok(self.readable_checkpoints(slots, |query| query.limit(1)).await?.pop())
     }
 
     pub(super) async fn last_checkpoint(&self, slots: RangeInclusive<u64>) -> Result<Option<Checkpoint>> {
-        Ok(self.query_checkpoints(slots, |query| query.descending().limit(1)).await?.pop())
+        Ok(self.readable_checkpoints(slots, |query| query.descending().limit(1)).await?.pop())
     }
 
-    async fn query_checkpoints(
-        &self,
-        slots: RangeInclusive<u64>,
-        refine: fn(Query) -> Query,
-    ) -> Result<Vec<Checkpoint>> {
+    async fn readable_checkpoints(&self, slots: RangeInclusive<u64>, refine: Refine) -> Result<Vec<Checkpoint>> {
+        let items = self.query_checkpoints(&slots, refine).await?;
+        Ok(items.iter().flat_map(|(key, item)| Checkpoint::from_item(key, item)).collect())
+    }
+
+    async fn query_checkpoints(&self, slots: &RangeInclusive<u64>, refine: Refine) -> Result<Vec<(Key, Item)>> {
         if slots.is_empty() {
             return Ok(Vec::new());
         }
         let query =
             refine(Query::starting_at(keys::checkpoint(self.id, *slots.start())).to(keys::sortable(*slots.end())));
-        self.env.query_items(query).await?.iter().map(|(key, item)| Checkpoint::from_item(key, item)).collect()
+        Ok(self.env.query_items(query).await?)
     }
 
     /// `None` if the checkpoint has been trimmed since it was read.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::FutureExt;
 use wadi_api::{Code, Error, Result};
 
-use super::head::{NEXT, SEALED};
+use super::head::{BATCHES, NEXT, SEALED};
 use super::{Journal, Mark, Outcome, deleted};
 use crate::Backoff;
 use crate::env::Metric;
@@ -69,8 +69,11 @@ impl From<CommitError> for Error {
 }
 
 impl TicketConditions {
-    fn ticket(&self) -> (Update, Condition) {
+    fn ticket(&self, batches: u64) -> (Update, Condition) {
         let mut update = Update::default().increase(NEXT, 1);
+        if batches > 0 {
+            update = update.increase(BATCHES, batches as i64);
+        }
         let mut conditions = vec![Condition::Exists];
         if self.seal {
             update = update.set(SEALED, 1);
@@ -131,9 +134,21 @@ impl Journal {
         conditions: &TicketConditions,
         in_doubt: &AtomicBool,
     ) -> Result<(u64, Vec<Outcome>), CommitError> {
-        let entry = self.new_entry(commands);
+        let count = |command: &Command| match command {
+            Command::Append(append) if append.producer.is_some() => append.batches.len() as u64,
+            _ => 0,
+        };
+        let (batches, whole) = (commands.iter().map(count).sum(), self.new_entry(commands));
         loop {
-            let slot = self.take_ticket(conditions).await?;
+            let clearance = self.clear(&whole.commands).await?;
+            let slot = self.take_ticket(conditions, batches).await?;
+            let (mut entry, mut answers) = (whole.clone(), vec![None; whole.commands.len()]);
+            let batches_before = Some(self.known_head().batches.saturating_sub(batches));
+            if let Some(clearance) = clearance.filter(|clearance| clearance.batches_max < batches_before) {
+                answers = self.answer_evicted(&whole.commands, clearance, slot).await?;
+                let mut answered = answers.iter();
+                entry.commands.retain(|_| answered.next() == Some(&None));
+            }
             // Whatever settling fails to do here, `applied` does again below.
             let settling = self.settle(slot).map(|_| Ok(()));
             futures::future::try_join(self.fill(slot, &entry, conditions.item(&entry), in_doubt), settling).await?;
@@ -141,7 +156,8 @@ impl Journal {
                 let trimmed = || Error::unavailable("the journal was trimmed before this write was confirmed");
                 let applied = self.applied(slot).await?.ok_or_else(trimmed)?;
                 if applied.writer == entry.writer {
-                    return Ok((slot, applied.outcomes));
+                    let mut outcomes = applied.outcomes.into_iter();
+                    return Ok((slot, answers.into_iter().filter_map(|one| one.or_else(|| outcomes.next())).collect()));
                 }
             }
             in_doubt.store(false, Ordering::SeqCst);
@@ -151,7 +167,7 @@ impl Journal {
 
     /// Seals a journal whose earlier slots cannot be read. Readers that are past the damage still see the entry.
     pub(crate) async fn seal_unread(&self) -> Result<()> {
-        let slot = self.take_ticket(&TicketConditions { seal: true, ..TicketConditions::default() }).await?;
+        let slot = self.take_ticket(&TicketConditions { seal: true, ..TicketConditions::default() }, 0).await?;
         let entry = self.new_entry(vec![Command::Seal]);
         self.fill(slot, &entry, entry.to_item(), &AtomicBool::new(false)).await
     }
@@ -160,10 +176,10 @@ impl Journal {
         Entry { writer: self.env.random.next_u64() | 1, time_ms: self.env.now_ms(), commands }
     }
 
-    /// A failure may leave a hole, but never an entry.
-    pub(crate) async fn take_ticket(&self, conditions: &TicketConditions) -> Result<u64, CommitError> {
+    /// A failure may leave a hole, but never an entry. `batches` counts those of idempotent producers.
+    pub(crate) async fn take_ticket(&self, conditions: &TicketConditions, batches: u64) -> Result<u64, CommitError> {
         let (key, sent_ms) = (keys::head(self.id), self.env.now_ms());
-        let (update, condition) = conditions.ticket();
+        let (update, condition) = conditions.ticket(batches);
         match self.env.update_item(&key, update, condition).await {
             Ok(item) => {
                 let slot = self.note_head(Some(&item), sent_ms)?.and_then(|head| head.next.checked_sub(1));

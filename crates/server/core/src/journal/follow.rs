@@ -9,12 +9,18 @@ use super::{Journal, deleted};
 use crate::env::Metric;
 use crate::format::keys::{self, BLOCK_SLOTS};
 use crate::format::{Entry, Stored};
-use crate::store::{Condition, Consistency, Item, Query, StoreError, TableError};
+use crate::store::{Condition, Consistency, Item, Key, Query, StoreError, TableError};
 use crate::{Backoff, concurrently};
 
 /// How many blocks are read at once.
 pub(super) const PARALLEL_BLOCKS: usize = 16;
 const PARALLEL_VOIDS: usize = 32;
+
+/// An entry takes several times its stored size, so it is parsed only when it is about to be applied.
+pub(super) fn parse_slot((key, item): &(Key, Item)) -> Result<(u64, Entry)> {
+    let slot = keys::number_in(key).ok_or_else(|| Error::damaged(key, "it is not a slot"))?;
+    Ok((slot, Entry::from_item(key, item)?))
+}
 
 impl Journal {
     /// Applies at least every entry that was acknowledged before this call. Concurrent callers share their reads.
@@ -86,16 +92,14 @@ impl Journal {
                 let end = until.unwrap_or((tail.taken_below() + 1).next_multiple_of(BLOCK_SLOTS)).min(reach);
                 (end, tail.unread(end))
             };
-            let mut entries = Vec::new();
             let mut failure = Ok(());
             let reads = unread.into_iter().map(|span| self.read_block(span, consistency));
             for block in concurrently(PARALLEL_BLOCKS, reads).await {
-                match block {
-                    Ok(block) => entries.extend(block),
+                match block.and_then(|items| items.iter().map(parse_slot).collect()) {
+                    Ok(entries) => self.learn(entries).await?,
                     Err(error) => failure = Err(error),
                 }
             }
-            self.learn(entries).await?;
             failure?;
             if self.known_head().trim > self.next_slot() {
                 continue;
@@ -111,9 +115,7 @@ impl Journal {
     /// Jumps to the latest checkpoint, but not past `until` if the slots there can still be read.
     async fn skip_ahead(&self, trim: u64, until: Option<u64>) -> Result<()> {
         let last = until.filter(|until| *until >= trim).unwrap_or(u64::MAX);
-        if let Some(checkpoint) = self.last_checkpoint(trim.max(self.next_slot() + 1)..=last).await?
-            && let Some(state) = self.state_of(checkpoint).await?
-        {
+        if let Some(state) = self.restore(trim, trim.max(self.next_slot() + 1)..=last).await? {
             self.tail.lock().jump(state);
             self.advanced.notify_waiters();
         } else if trim > self.next_slot()
@@ -129,14 +131,9 @@ impl Journal {
     }
 
     /// The filled slots of a span within one block. A gap means "not known yet".
-    pub(super) async fn read_block(&self, span: Range<u64>, consistency: Consistency) -> Result<Vec<(u64, Entry)>> {
+    pub(super) async fn read_block(&self, span: Range<u64>, consistency: Consistency) -> Result<Vec<(Key, Item)>> {
         let query = Query::starting_at(keys::slot(self.id, span.start)).to(keys::sortable(span.end - 1));
-        let items = self.env.query_items(query.consistency(consistency)).await.map_err(|error| self.failed(error))?;
-        let parse = |(key, item): &(_, Item)| {
-            let slot = keys::number_in(key).ok_or_else(|| Error::damaged(key, "it is not a slot"))?;
-            Ok((slot, Entry::from_item(key, item)?))
-        };
-        items.iter().map(parse).collect()
+        self.env.query_items(query.consistency(consistency)).await.map_err(|error| self.failed(error))
     }
 
     /// Applies what the table was seen to hold, unless it may have been trimmed since.

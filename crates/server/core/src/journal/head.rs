@@ -9,12 +9,15 @@ use crate::store::{Action, Condition, Item, Key, TableError, Update};
 const FORMAT: &str = "format";
 const FORMAT_VERSION: i64 = 1;
 pub(super) const NEXT: &str = "next";
+pub(super) const BATCHES: &str = "batches";
 pub(super) const SEALED: &str = "sealed";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
     /// Every slot below this has been given out.
     pub next: u64,
+    /// At least as many batches of idempotent producers as those slots hold. The first release counts none.
+    pub batches: u64,
     pub sealed: bool,
     pub version: u64,
     pub floor_ms: i64,
@@ -62,6 +65,7 @@ impl Head {
         match number(FORMAT)? {
             FORMAT_VERSION => Ok(Self {
                 next: number(NEXT)? as u64,
+                batches: item.number(BATCHES).unwrap_or(0) as u64,
                 sealed: item.number(SEALED).is_some(),
                 version: number(Mark::Version.name())? as u64,
                 floor_ms: number(Mark::Floor.name())?,
@@ -76,6 +80,7 @@ impl Head {
     pub(super) fn or_later(self, other: Self) -> Self {
         Self {
             next: self.next.max(other.next),
+            batches: self.batches.max(other.batches),
             sealed: self.sealed || other.sealed,
             version: self.version.max(other.version),
             floor_ms: self.floor_ms.max(other.floor_ms),

@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod commit;
+mod evicted;
 mod follow;
 mod head;
 mod history;
@@ -15,6 +16,7 @@ mod tail;
 mod trim;
 mod window;
 
+use crate::memory::{Budget, Charge};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
@@ -28,6 +30,7 @@ pub use commit::{CommitError, Refusal, TicketConditions, WAKE};
 pub use head::{Head, Mark};
 pub use history::Replay;
 pub use outcome::{Applied, Extent, Location, Outcome, Rejection};
+pub use producers::Evicted;
 pub use state::{Counters, State};
 pub use window::Target;
 
@@ -45,17 +48,17 @@ pub struct Journal {
     reading: tokio::sync::Mutex<u64>,
     refreshes_started: AtomicU64,
     /// Runs of older slots, replayed for readers that lag.
-    replayed: tokio::sync::Mutex<VecDeque<window::Window>>,
+    replayed: tokio::sync::Mutex<VecDeque<(window::Window, Charge)>>,
     throttled_ms: AtomicI64,
 }
 
 impl Journal {
-    pub(crate) fn new(id: JournalId, env: Env, options: Options) -> Self {
+    pub(crate) fn new(id: JournalId, env: Env, options: Options, budget: &Budget) -> Self {
         Self {
             id,
             env,
             options,
-            tail: Mutex::default(),
+            tail: Mutex::new(tail::Tail::new(budget, options.journal_cache_bytes / 12)),
             advanced: Notify::new(),
             reading: tokio::sync::Mutex::default(),
             refreshes_started: AtomicU64::new(0),

@@ -1,5 +1,6 @@
 //! What the state machine says of a command, and where it put the records.
 
+use super::Evicted;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -68,6 +69,8 @@ pub struct Applied {
     pub receipt: Option<ReceiptId>,
     /// The batches that were appended, each with its partition.
     pub extents: Vec<(u32, Extent)>,
+    /// What the state had no more room for after this slot.
+    pub evicted: Vec<Evicted>,
 }
 
 /// A run of one partition's offsets, and where its bytes are: a batch of the journal, or a chunk of a segment.
@@ -79,8 +82,9 @@ pub struct Extent {
     pub max_timestamp: i64,
     /// No earlier record of the partition has a greater timestamp.
     pub timestamp_before: i64,
-    /// The journal time of its first record.
+    /// The journal time of its first record, and of its last.
     pub append_ms: i64,
+    pub last_append_ms: i64,
     pub location: Location,
 }
 
@@ -92,9 +96,14 @@ pub enum Location {
 }
 
 impl IndexItem {
+    /// The WAL object that the run still lies in, if a merge could not read it. It is then a single batch.
+    pub fn wal_id(&self) -> Option<WalId> {
+        WalId::from_key(&self.segment)
+    }
+
     /// One for each chunk.
     pub fn extents(&self) -> Vec<Extent> {
-        let key: Arc<str> = self.segment.as_str().into();
+        let (key, wal_id) = (Arc::<str>::from(self.segment.as_str()), self.wal_id());
         let (mut first_offset, mut position, mut timestamp_before) =
             (self.first_offset, self.position, self.timestamp_before);
         let mut extents = Vec::with_capacity(self.chunks.len());
@@ -106,7 +115,11 @@ impl IndexItem {
                 max_timestamp: chunk.max_timestamp,
                 timestamp_before,
                 append_ms: chunk.first_append_ms,
-                location: Location::Segment { key: key.clone(), position, crc: chunk.crc },
+                last_append_ms: chunk.last_append_ms,
+                location: match wal_id {
+                    Some(id) => Location::Wal { id, position },
+                    None => Location::Segment { key: key.clone(), position, crc: chunk.crc },
+                },
             });
             first_offset = chunk.next_offset;
             position = position.saturating_add(chunk.bytes.into());

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use wadi_api::produce::{BATCHES_REMEMBERED, ProducerId, SEQUENCE_MODULUS, next_sequence};
 
-use super::Rejection;
-use crate::format::{BatchRef, Rules};
+use super::{Outcome, Rejection};
+use crate::format::{BatchRef, Rules, Stored};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Producers {
+pub(crate) struct Producers {
     /// By producer id and partition.
     sequences: BTreeMap<(u64, u32), Sequences>,
     /// The highest epoch of each named producer, which fences it in every partition.
@@ -36,6 +36,20 @@ struct Remembered {
 struct Epoch {
     epoch: u32,
     used_ms: i64,
+}
+
+/// What one slot pushed out of the state's memory of one producer, by partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evicted {
+    pub producer: ProducerId,
+    sequences: BTreeMap<u32, Sequences>,
+}
+
+impl Stored for Evicted {}
+
+/// How many are left after an eviction.
+fn kept(rules: &Rules) -> usize {
+    (rules.sequences_max - rules.sequences_max / 8) as usize
 }
 
 impl Producers {
@@ -94,26 +108,77 @@ impl Producers {
         }
     }
 
-    /// Forgets the silent, and past the cap the least recently used. Both happen in bulk, to stay cheap.
-    pub fn forget(&mut self, rules: &Rules, time_ms: i64) {
+    /// Forgets the silent, and past the cap evicts the least recently used. Both happen in bulk, to stay cheap.
+    pub fn forget(&mut self, rules: &Rules, time_ms: i64) -> Vec<Evicted> {
         if time_ms >= self.next_expiry_ms {
             let oldest_ms = time_ms.saturating_sub(rules.producer_expiry_ms);
             self.sequences.retain(|_, known| known.used_ms >= oldest_ms);
             self.epochs.retain(|_, known| known.used_ms >= oldest_ms);
             self.next_expiry_ms = time_ms.saturating_add(rules.producer_expiry_ms / 24);
         }
-        cap(&mut self.sequences, rules.sequences_max as usize, |known| known.used_ms);
-        cap(&mut self.epochs, rules.sequences_max as usize, |known| known.used_ms);
+        cap(&mut self.epochs, rules, |known| known.used_ms);
+        let mut evicted: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+        for ((id, partition), known) in cap(&mut self.sequences, rules, |known| known.used_ms) {
+            evicted.entry(ProducerId { id, epoch: known.epoch }).or_default().insert(partition, known);
+        }
+        evicted.into_iter().map(|(producer, sequences)| Evicted { producer, sequences }).collect()
+    }
+
+    /// Only expiry takes it below what an eviction leaves, and by then all that was evicted has expired too.
+    pub fn may_have_evicted(&self, rules: &Rules) -> bool {
+        self.sequences.len() >= kept(rules)
+    }
+
+    /// How many more batches can be remembered before the first of them could be evicted.
+    pub fn headroom(&self, rules: &Rules, time_ms: i64) -> usize {
+        kept(rules).saturating_sub(self.sequences.values().filter(|known| known.used_ms >= time_ms).count())
+    }
+
+    pub fn knows(&self, producer: ProducerId, partition: u32) -> bool {
+        self.sequences.get(&(producer.id, partition)).is_some_and(|known| known.epoch == producer.epoch)
+    }
+
+    /// All that concerns one producer.
+    pub fn of(&self, id: u64) -> Self {
+        let sequences = self.sequences.range((id, 0)..=(id, u32::MAX)).map(|(key, known)| (*key, known.clone()));
+        let epochs = self.epochs.get(&id).map(|known| (id, *known)).into_iter().collect();
+        Self { sequences: sequences.collect(), epochs, next_expiry_ms: 0 }
+    }
+
+    /// Takes back what was evicted, unless it knows something later of the same epoch.
+    pub fn restore(&mut self, evicted: Evicted) {
+        let last_offset = |known: &Sequences| known.batches.last().map(|batch| batch.base_offset);
+        for (partition, old) in evicted.sequences {
+            let known = self.sequences.entry((evicted.producer.id, partition)).or_insert_with(|| old.clone());
+            if known.epoch != old.epoch || last_offset(known) < last_offset(&old) {
+                *known = old;
+            }
+        }
+    }
+
+    /// The answer to batches of which some are written, or may be. `None` if all are certainly absent.
+    pub fn answer_resend(&self, producer: ProducerId, batches: &[BatchRef]) -> Option<Outcome> {
+        let verdicts: Vec<_> = batches.chunks(1).map(|batch| self.judge(producer, batch).map(|one| one[0])).collect();
+        if let Some(base_offsets) = verdicts.iter().map(|verdict| verdict.ok().flatten()).collect() {
+            return Some(Ok(base_offsets));
+        }
+        let in_doubt = batches.iter().zip(verdicts).find_map(|(batch, verdict)| match verdict {
+            Ok(Some(_)) => {
+                let (partition, sequence) = (batch.partition, batch.sequence);
+                Some(Rejection::TooOld { partition, sequence, expected: next_sequence(sequence, batch.records) })
+            }
+            verdict => verdict.err().filter(|rejection| matches!(rejection, Rejection::TooOld { .. })),
+        });
+        in_doubt.map(Err)
     }
 }
 
-fn cap<K: Ord + Copy, V>(map: &mut BTreeMap<K, V>, most: usize, used_ms: impl Fn(&V) -> i64) {
-    if map.len() <= most {
-        return;
+/// Gives what it takes out.
+fn cap<K: Ord + Copy, V>(map: &mut BTreeMap<K, V>, rules: &Rules, used_ms: impl Fn(&V) -> i64) -> Vec<(K, V)> {
+    if map.len() <= rules.sequences_max as usize {
+        return Vec::new();
     }
     let mut by_age: Vec<(i64, K)> = map.iter().map(|(key, value)| (used_ms(value), *key)).collect();
     by_age.sort_unstable();
-    for (_, key) in &by_age[..map.len() - (most - most / 8)] {
-        map.remove(key);
-    }
+    by_age[..map.len() - kept(rules)].iter().filter_map(|(_, key)| map.remove_entry(key)).collect()
 }

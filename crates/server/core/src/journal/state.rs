@@ -35,7 +35,7 @@ pub struct State {
     pub keyed: bool,
     /// Only those that have had a record.
     pub partitions: BTreeMap<u32, Counters>,
-    rules: Rules,
+    pub(super) rules: Rules,
     pub(super) producers: Producers,
 }
 
@@ -55,6 +55,7 @@ impl State {
             outcomes: Vec::with_capacity(entry.commands.len()),
             receipt: None,
             extents: Vec::new(),
+            evicted: Vec::new(),
         };
         for command in &entry.commands {
             let mut outcome = Ok(Vec::new());
@@ -74,7 +75,7 @@ impl State {
             }
             applied.outcomes.push(outcome);
         }
-        self.producers.forget(&self.rules, self.time_ms);
+        applied.evicted = self.producers.forget(&self.rules, self.time_ms);
         self.next_slot += 1;
         applied
     }
@@ -117,6 +118,7 @@ impl State {
                 max_timestamp: append.base_timestamp.saturating_add(batch.timestamp_delta),
                 timestamp_before: counters.max_timestamp,
                 append_ms: self.time_ms,
+                last_append_ms: self.time_ms,
                 location: match &append.source {
                     Source::Object(id) => Location::Wal { id: *id, position },
                     Source::Inline(bytes) => {

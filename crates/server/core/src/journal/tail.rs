@@ -1,5 +1,7 @@
 //! What one instance knows of the end of a journal. No I/O happens here.
 
+use super::evicted::EvictionIndex;
+use crate::memory::{Budget, Charge};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
@@ -8,16 +10,24 @@ use super::{Applied, Head, State};
 use crate::format::Entry;
 use crate::format::keys::BLOCK_SLOTS;
 
-const WINDOW_BYTES: usize = 4 << 20;
+/// About what an empty journal takes, and the state's entry for a producer's partition and for a partition.
+const JOURNAL_BYTES: usize = 4096;
+const PRODUCER_BYTES: usize = 192;
+const PARTITION_BYTES: usize = 64;
 const OUTCOMES_KEPT: usize = 256;
 /// An entry this old proves that the tickets below it were taken long ago, whatever the clocks' skew.
 const OLD_ENTRY_MS: i64 = 10_000;
 
-#[derive(Default)]
 pub(super) struct Tail {
     pub state: State,
     pub window: Window,
+    window_bytes: usize,
+    pub evictions: EvictionIndex,
     pub head: Head,
+    /// The head's count of batches at some slot that has been applied, and the reading that is to follow it.
+    pub batches_applied: u64,
+    unapplied_head: Head,
+    pub charge: Charge,
     /// The topic is deleted, and its slots are going or gone.
     pub gone: bool,
     head_read_ms: Option<i64>,
@@ -27,9 +37,40 @@ pub(super) struct Tail {
     taken: BTreeMap<u64, i64>,
     /// The last slots applied, without their extents.
     recent: VecDeque<Applied>,
+    recent_bytes: usize,
+}
+
+fn memory_of(applied: &Applied) -> usize {
+    let offsets = applied.outcomes.iter().flatten().map(|offsets| size_of_val(&offsets[..]));
+    size_of::<Applied>() + size_of_val(&applied.outcomes[..]) + offsets.sum::<usize>()
 }
 
 impl Tail {
+    pub fn new(budget: &Budget, window_bytes: usize) -> Self {
+        let (state, window, evictions, head, ahead, taken, recent) = Default::default();
+        let (charge, unapplied_head) = (budget.charge(JOURNAL_BYTES), Head::default());
+        Self {
+            state,
+            window,
+            window_bytes,
+            evictions,
+            head,
+            batches_applied: 0,
+            unapplied_head,
+            charge,
+            gone: false,
+            head_read_ms: None,
+            ahead,
+            taken,
+            recent,
+            recent_bytes: 0,
+        }
+    }
+
+    /// Journals that are in use cannot be evicted, so when there are too many they each keep less.
+    pub fn window_limit(&self) -> usize {
+        if self.charge.budget.is_exceeded() { self.window_bytes / 16 } else { self.window_bytes }
+    }
     pub fn next_slot(&self) -> u64 {
         self.state.next_slot
     }
@@ -49,8 +90,7 @@ impl Tail {
         self.gone &= self.head.sealed;
         self.head_read_ms = Some(read_ms);
         self.note_taken(head.next, now_ms);
-        // Compaction may have changed merged records, so they are read through the index.
-        self.window.drop_below(self.head.merged);
+        self.learn(Vec::new(), now_ms);
     }
 
     pub fn head_since(&self, is_recent: impl Fn(i64) -> bool) -> Option<Head> {
@@ -75,23 +115,36 @@ impl Tail {
         while let Some(entry) = self.ahead.remove(&self.state.next_slot) {
             let mut applied = self.state.apply(&entry);
             self.window.add(&mut applied);
-            if self.recent.len() == OUTCOMES_KEPT {
-                self.recent.pop_front();
+            self.window.shrink_to(self.window_limit(), self.state.next_slot);
+            self.evictions.add(&applied);
+            applied.evicted = Vec::new();
+            while self.recent.len() >= OUTCOMES_KEPT || self.recent_bytes > self.window_bytes / 4 {
+                self.recent_bytes -= self.recent.pop_front().as_ref().map_or(0, memory_of);
             }
+            self.recent_bytes += memory_of(&applied);
             self.recent.push_back(applied);
         }
+        for head in [self.unapplied_head, self.head] {
+            if head.next <= self.state.next_slot {
+                (self.batches_applied, self.unapplied_head) = (head.batches, self.head);
+            }
+        }
         self.taken = self.taken.split_off(&(self.next_slot() + 1));
+        // Compaction may have changed merged records, so they are read through the index.
         self.window.drop_below(self.head.merged.min(self.state.next_slot));
-        self.window.shrink_to(WINDOW_BYTES, self.state.next_slot);
+        self.evictions.drop_below(self.head.merged.min(self.state.next_slot));
+        let state_bytes = self.state.producers.len() * PRODUCER_BYTES + self.state.partitions.len() * PARTITION_BYTES;
+        self.charge.set(JOURNAL_BYTES + state_bytes + self.window.bytes + self.recent_bytes + self.evictions.bytes());
     }
 
     /// Moves ahead to a checkpoint's state.
     pub fn jump(&mut self, state: State) {
         if state.next_slot > self.next_slot() {
             self.ahead = self.ahead.split_off(&state.next_slot);
+            self.evictions.drop_below(state.next_slot);
             self.state = state;
             self.window = Window::default();
-            self.recent.clear();
+            (self.recent, self.recent_bytes) = (VecDeque::new(), 0);
             self.learn(Vec::new(), 0);
         }
     }

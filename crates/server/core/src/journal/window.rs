@@ -31,7 +31,7 @@ impl Target {
         }
     }
 
-    fn is_after(self, extent: &Extent) -> bool {
+    pub(super) fn is_after(self, extent: &Extent) -> bool {
         match self {
             Self::Offset(offset) => offset >= extent.next_offset,
             Self::Time(time) => time > extent.timestamp_before.max(extent.max_timestamp),
@@ -43,7 +43,7 @@ impl Target {
 pub(super) struct Window {
     partitions: BTreeMap<u32, VecDeque<(u64, Extent)>>,
     first_slot: u64,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 fn memory_of(extent: &Extent) -> usize {
@@ -72,6 +72,7 @@ impl Window {
             while let Some((_, dropped)) = extents.pop_front_if(|(at, _)| *at < slot) {
                 self.bytes -= memory_of(&dropped);
             }
+            extents.shrink_to(2 * extents.len());
             !extents.is_empty()
         });
     }

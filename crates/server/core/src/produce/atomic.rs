@@ -177,7 +177,7 @@ impl Log {
         if 2 * writes.len() + 1 + atomic.guards.len() > TRANSACTION_ITEMS_MAX {
             return Err(Error::too_large("the transaction touches more than 100 table items").into());
         }
-        let tickets = writes.iter().map(|write| write.journal.take_ticket(&write.conditions));
+        let tickets = writes.iter().map(|write| write.journal.take_ticket(&write.conditions, 0));
         let tickets = concurrently(ATOMIC_JOURNALS, tickets).await;
         let held: Vec<(&JournalWrite, u64)> =
             writes.iter().zip(&tickets).filter_map(|(write, ticket)| Some((write, *ticket.as_ref().ok()?))).collect();

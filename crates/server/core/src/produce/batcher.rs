@@ -3,7 +3,9 @@
 //! A request goes at once while few flushes are under way. Otherwise it waits for one of them to end, for an
 //! object's worth of records, or for a quarter of a second.
 
+use futures::FutureExt;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -132,7 +134,8 @@ impl Log {
             let log = self.clone();
             tokio::spawn(async move {
                 let bytes: usize = writes.iter().map(|write| write.bytes).sum();
-                let replies = log.flush(target, writes).await;
+                // A panic drops the replies, which tells their callers. The counts must still come down.
+                let replies = AssertUnwindSafe(log.flush(target, writes)).catch_unwind().await.unwrap_or_default();
                 if let Some(queue) = log.0.batcher.0.lock().get_mut(&target) {
                     queue.flushing -= 1;
                     queue.flushing_bytes -= bytes;

@@ -178,7 +178,7 @@ impl Log {
         let mut topics = Topics::new();
         if !reload {
             let mut cache = self.0.topics.lock();
-            topics.extend(names.iter().filter_map(|name| Some((name.to_string(), cache.get(*name)?.clone()))));
+            topics.extend(names.iter().filter_map(|name| Some((name.to_string(), cache.get(name)?))));
         }
         loop {
             let any_cached = !topics.is_empty();

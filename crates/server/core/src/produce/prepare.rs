@@ -178,6 +178,10 @@ fn check_batches(
                     return Ok(());
                 }
                 check_compactable(topic, record.key.is_some())?;
+                // Kafka's applications keep one key in several partitions on purpose, and they route for themselves.
+                if routed.routing_version.is_some() {
+                    topic.router.check_home(record, partition)?;
+                }
                 topic.router.check_placed(record, partition_key, partition)
             })?;
             part.misrouted |= misrouted;

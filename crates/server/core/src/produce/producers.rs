@@ -1,5 +1,6 @@
 //! Idempotent producers: epochs for named ones, and requests that arrive out of turn or twice.
 
+use crate::log::out_of_time;
 use sha2::{Digest, Sha256};
 use wadi_api::produce::{ProducerId, StartProducer};
 use wadi_api::topic::check_name;
@@ -129,6 +130,16 @@ impl Log {
             let committed = journal.commit(vec![Command::Append(command.clone())], &conditions, deadline_ms).await;
             outcome = committed.map(|mut outcomes| outcomes.remove(0));
         }
+        // These rejections say that nothing was written, which is not yet known of a producer that was evicted.
+        if let (Ok(Err(rejection)), Some(producer)) = (&outcome, command.producer)
+            && rejection.is_early()
+        {
+            let recalled = env.until(deadline_ms, journal.recall(producer, &command.partitions())).await;
+            let recalled = recalled.unwrap_or_else(|| Err(out_of_time())).map_err(Error::maybe_written)?;
+            if !recalled.evicted.is_empty() {
+                return recalled.producers.answer_resend(producer, &command.batches).map_or(outcome, Ok);
+            }
+        }
         outcome
     }
 
@@ -137,17 +148,18 @@ impl Log {
     /// `stale_routing` tells the sender to route its records again, so it must be certain that they are absent.
     pub(super) async fn find_misrouted(&self, part: &Part) -> Result<Vec<u64>> {
         let name = &part.topic.name;
-        if part.producer.is_some() {
-            self.retire_settings(part.journal, part.topic.version).await?;
-            let command = part.command(Source::Inline(Default::default()), &vec![0; part.batches.len()]);
-            match self.journal(part.journal).inspect(|state| state.judge(&command)) {
-                Ok(verdicts) if !verdicts.contains(&None) => return Ok(verdicts.into_iter().flatten().collect()),
-                Ok(verdicts) if verdicts.iter().any(Option::is_some) => return Err(stale_routing(name).maybe_written()),
-                Err(rejection @ (Rejection::Fenced | Rejection::TooOld { .. })) => return Err(rejection.in_topic(name)),
-                _ => {}
-            }
+        let Some(producer) = part.producer else { return Err(stale_routing(name)) };
+        // Held, so that it is still the settled one below.
+        let journal = self.journal(part.journal);
+        self.retire_settings(part.journal, part.topic.version).await?;
+        let command = part.command(Source::Inline(Default::default()), &vec![0; part.batches.len()]);
+        let known = journal.recall(producer, &command.partitions()).await?.producers;
+        match (known.answer_resend(producer, &command.batches), known.judge(producer, &command.batches)) {
+            (Some(Ok(base_offsets)), _) => Ok(base_offsets),
+            (_, Err(rejection @ (Rejection::Fenced | Rejection::TooOld { .. }))) => Err(rejection.in_topic(name)),
+            (Some(Err(_)), _) => Err(stale_routing(name).maybe_written()),
+            (None, _) => Err(stale_routing(name)),
         }
-        Err(stale_routing(name))
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use wadi_api::batch::crc32c;
 use wadi_api::fetch::{FetchRequest, PartitionRequest, Position};
 use wadi_api::routing::{Router, murmur2};
-use wadi_api::topic::{AlterOptions, Altered, KeyAction, TopicChange, TopicConfig, TopicSettings};
+use wadi_api::topic::{AlterOptions, Altered, Cleanup, KeyAction, TopicChange, TopicConfig, TopicSettings};
 use wadi_api::{Code, Error, Result};
 
 use super::Topic;
@@ -110,9 +110,11 @@ impl Log {
         let needs_force = moves_keys(&topic.config, config)
             && self.refresh_journals(topic).await?.iter().any(|journal| journal.inspect(|state| state.keyed));
         if needs_force && !options.force && !options.dry_run {
+            let is_compacted = config.cleanup == Cleanup::Compact;
+            let hides = if is_compacted { " and leaves values that no later tombstone removes" } else { "" };
             let detail = format!(
                 "topic {:?} has had keyed records, and this change moves keys to other partitions, which breaks their \
-                 order; see how many with a dry run, and accept it with force",
+                 order{hides}; see how many with a dry run, and accept it with force",
                 topic.name
             );
             return Err(Error::new(Code::ForceRequired, detail));

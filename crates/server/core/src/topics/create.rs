@@ -137,8 +137,11 @@ impl Log {
         let key = keys::copartitions();
         let revision = self.env().get_item(&key).await?.and_then(|item| item.number(REVISION));
         let unchanged = revision.map_or(Condition::Absent, |revision| Condition::Equals(REVISION, revision.into()));
-        let mut topics = self.list_topics().await?;
-        topics.retain(|topic| topic.name != except && topic.config.copartition.as_deref() == Some(set));
+        // A topic that cannot be read may be one of the set.
+        let mut topics = self.list_catalog().await?.into_iter().collect::<Result<Vec<_>>>()?;
+        topics.retain(|topic| {
+            topic.deleted_ms.is_none() && topic.name != except && topic.config.copartition.as_deref() == Some(set)
+        });
         Ok(Peers { topics, guard: Some(Action::Update(key, Update::default().increase(REVISION, 1), unchanged)) })
     }
 }

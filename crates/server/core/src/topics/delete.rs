@@ -2,7 +2,12 @@
 //!
 //! A topic is marked, its journals are sealed, and only then is its name freed. Anyone can finish a marked topic.
 
+use super::REVISION;
+use crate::format::{self, BODY};
+use wadi_api::limits;
+use wadi_api::routing::Router;
 use wadi_api::topic::PartitionOffsets;
+use wadi_api::topic::TopicConfig;
 use wadi_api::{Code, Error, Result};
 
 use super::Topic;
@@ -14,7 +19,11 @@ use crate::{Backoff, Log, try_concurrently};
 impl Log {
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         self.in_time(async {
-            let mut topic = self.read_topic(name).await?.ok_or_else(|| Error::unknown_topic(name))?;
+            let found = match self.read_topic(name).await {
+                Err(error) if error.code == Code::Damaged => Some(self.identify(name).await?.ok_or(error)?),
+                found => found?,
+            };
+            let mut topic = found.ok_or_else(|| Error::unknown_topic(name))?;
             let mut backoff = Backoff::new(20, 500);
             while topic.deleted_ms.is_none() {
                 let marked =
@@ -31,9 +40,26 @@ impl Log {
         .await
     }
 
+    /// As much of a topic whose item fails its checksum as deleting it needs. One from a newer release is left alone.
+    async fn identify(&self, name: &str) -> Result<Option<Topic>> {
+        let item = self.env().get_item(&keys::topic(name)).await?.unwrap_or_default();
+        let is_whole = item.bytes(BODY).is_some_and(|body| format::unseal(body).is_some());
+        let parse = |(id, version): (&str, &str)| id.parse().ok().zip(version.parse().ok());
+        let revision = item.text(REVISION).filter(|_| !is_whole).and_then(|text| text.split_once('.')).and_then(parse);
+        let Some((id, version)) = revision else { return Ok(None) };
+        let mut journals = 1;
+        while self.env().get_item(&keys::head(JournalId { topic: id, index: journals })).await?.is_some() {
+            journals += 1;
+        }
+        let mut config = TopicConfig::default();
+        (config.journals, config.partitions) = (journals, limits::PARTITIONS);
+        let (name, router) = (name.into(), Router::new(&config));
+        Ok(Some(Topic { name, id, version, routing_version: 0, deleted_ms: None, config, router }))
+    }
+
     /// Takes a topic from the catalog whose `deleted_ms` is set. It outlasts passing failures, so give it a deadline.
     pub async fn finish_deletion(&self, topic: &Topic) -> Result<()> {
-        self.0.topics.lock().pop(&topic.name);
+        self.0.topics.lock().remove(&topic.name);
         try_concurrently(topic.config.journals as usize, topic.journal_ids().map(|id| self.seal(id))).await?;
         let mut backoff = Backoff::new(20, 500);
         loop {

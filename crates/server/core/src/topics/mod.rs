@@ -4,6 +4,7 @@
 //! tells its readers when it is sealed.
 
 mod alter;
+mod cache;
 mod create;
 mod delete;
 
@@ -16,8 +17,10 @@ use wadi_api::{Code, Error, Result};
 
 use crate::format::{JournalId, Stored, TopicId, keys};
 use crate::journal::{Journal, TicketConditions};
-use crate::store::{Condition, Item, Key, Query};
+use crate::store::{Action, Condition, Item, Key, Query};
 use crate::{Log, try_concurrently};
+
+pub(crate) use cache::TopicCache;
 
 /// Differs between any two states of any two topics of one name.
 const REVISION: &str = "revision";
@@ -78,6 +81,11 @@ impl Topic {
         Condition::Equals(REVISION, self.revision().as_str().into())
     }
 
+    /// Makes a transaction fail if the topic has changed since it was read.
+    pub fn guard(&self) -> Action {
+        Action::Check(keys::topic(&self.name), self.is_unchanged())
+    }
+
     pub fn journal_ids(&self) -> impl Iterator<Item = JournalId> + use<> {
         let topic = self.id;
         (0..self.config.journals).map(move |index| JournalId { topic, index })
@@ -113,7 +121,7 @@ impl Topic {
 impl Log {
     /// The topic as this instance last saw it.
     pub async fn topic(&self, name: &str) -> Result<Arc<Topic>> {
-        let cached = self.0.topics.lock().get(name).cloned();
+        let cached = self.0.topics.lock().get(name);
         match cached {
             Some(topic) => Ok(topic),
             None => self.reload_topic(name).await,
@@ -123,11 +131,11 @@ impl Log {
     /// The topic as it is now.
     pub async fn reload_topic(&self, name: &str) -> Result<Arc<Topic>> {
         let Some(topic) = self.read_topic(name).await?.filter(|topic| topic.deleted_ms.is_none()) else {
-            self.0.topics.lock().pop(name);
+            self.0.topics.lock().remove(name);
             return Err(Error::unknown_topic(name));
         };
         let topic = Arc::new(topic);
-        self.0.topics.lock().put(name.into(), topic.clone());
+        self.0.topics.lock().put(topic.clone());
         Ok(topic)
     }
 
@@ -150,25 +158,24 @@ impl Log {
         self.env().get_item(&key).await?.map(|item| Topic::parse(&key, &item)).transpose()
     }
 
-    /// By name.
+    /// By name. One that cannot be read is left out, and maintenance reports it.
     pub async fn list_topics(&self) -> Result<Vec<Topic>> {
-        let mut topics = self.in_time(self.list_catalog()).await?;
-        topics.retain(|topic| topic.deleted_ms.is_none());
-        Ok(topics)
+        let listed = self.in_time(self.list_catalog()).await?;
+        Ok(listed.into_iter().flatten().filter(|topic| topic.deleted_ms.is_none()).collect())
     }
 
-    /// Includes topics whose deletion was begun and not finished.
-    pub async fn list_catalog(&self) -> Result<Vec<Topic>> {
+    /// Includes topics whose deletion was begun and not finished. Each can be unreadable on its own.
+    pub async fn list_catalog(&self) -> Result<Vec<Result<Topic>>> {
         self.list(keys::TOPICS).await
     }
 
     /// Deleted topics whose data may still be there. Their journals are sealed and settled.
-    pub async fn list_deleted_topics(&self) -> Result<Vec<Topic>> {
+    pub async fn list_deleted_topics(&self) -> Result<Vec<Result<Topic>>> {
         self.list(keys::DELETED_TOPICS).await
     }
 
-    async fn list(&self, pk: &str) -> Result<Vec<Topic>> {
-        self.env().query_items(Query::all(pk)).await?.iter().map(|(key, item)| Topic::parse(key, item)).collect()
+    async fn list(&self, pk: &str) -> Result<Vec<Result<Topic>>> {
+        Ok(self.env().query_items(Query::all(pk)).await?.iter().map(|(key, item)| Topic::parse(key, item)).collect())
     }
 
     /// The topic as it is now, with offsets that cover every record acknowledged before this call.

@@ -147,3 +147,19 @@ fn any_damaged_byte_gives_the_right_record_or_an_error_that_names_its_place() {
         assert!(fetch(&instance(&world), "t", 0, Position::Offset(0)).await.unwrap_err().detail.contains(&key));
     });
 }
+
+#[test]
+fn a_search_by_append_time_ignores_timestamps() {
+    run(async {
+        let (world, log) = setup("{}").await;
+        let mut times = Vec::new();
+        for _ in 0..9 {
+            times.push(world.now_ms());
+            log.produce(&Append::records("t", vec![NewRecord { timestamp: Some(-1), ..to(0, "a") }; 2])).await.unwrap();
+            world.env().sleep_ms(1000).await;
+        }
+        for (offset, time_ms) in (0..).step_by(2).zip(times.into_iter().chain([world.now_ms()])) {
+            assert_eq!(instance(&world).appended_since("t", 0, time_ms).await.unwrap(), offset);
+        }
+    });
+}

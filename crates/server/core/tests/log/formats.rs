@@ -68,7 +68,7 @@ async fn check_contents(world: &World) {
     assert_eq!(values(&log, "t", 1).await, ["inline"]);
     assert_eq!(fetch(&log, "t", 0, Position::Timestamp(0)).await.unwrap().offset, 0);
     assert_eq!(log.stored_reply(&once()).await.unwrap().unwrap().batches[0].base_offset, 2);
-    assert_eq!(log.list_deleted_topics().await.unwrap()[0].name, "gone");
+    assert_eq!(log.list_deleted_topics().await.unwrap().remove(0).unwrap().name, "gone");
 
     // Replaying compares this release's state machine with the checkpoints that the writer stored.
     let journal = log.journal(log.topic("t").await.unwrap().journal_of(0));

@@ -1,10 +1,12 @@
 //! The log's behaviour on simulated stores with no faults.
 
+mod compacted;
 mod deployment;
 mod fetch;
 mod formats;
 mod fuzz;
 mod keys;
+mod memory;
 mod once;
 mod produce;
 mod producers;

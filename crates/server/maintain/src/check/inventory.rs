@@ -19,6 +19,8 @@ pub(super) struct Inventory {
     pub topics: Vec<Topic>,
     /// Deleted topics, and those being deleted.
     deleted: BTreeSet<TopicId>,
+    /// Then there is no telling what is leaked.
+    has_unreadable_topic: bool,
     pub objects: BTreeMap<String, u64>,
     /// The items that belong to a journal or a partition, each with whether it expires.
     pub items: BTreeMap<Key, bool>,
@@ -60,6 +62,9 @@ impl Walk {
 
     pub(super) fn find_leaks(&mut self) {
         let Self { inventory, findings, .. } = self;
+        if inventory.has_unreadable_topic {
+            return;
+        }
         let live: BTreeSet<TopicId> = inventory.topics.iter().map(|topic| topic.id).collect();
         let deleted_below =
             |journal| inventory.progress_by_journal.get(&journal).map_or(0, |progress| progress.deleted);
@@ -108,7 +113,7 @@ impl Inventory {
     /// Fails if the item does not open.
     fn add(&mut self, key: &Key, item: &Item) -> Result<()> {
         if key.pk == keys::TOPICS || key.pk == keys::DELETED_TOPICS {
-            let topic = Topic::parse(key, item)?;
+            let topic = Topic::parse(key, item).inspect_err(|_| self.has_unreadable_topic = true)?;
             match topic.deleted_ms {
                 Some(_) => drop(self.deleted.insert(topic.id)),
                 None => self.topics.push(topic),
@@ -129,7 +134,7 @@ impl Inventory {
                 self.awaiting_gc
                     .extend(SegmentGcTask::from_item(key, item)?.segments.into_iter().map(|id| (journal, id)));
             }
-            Kind::TrimGuard => {}
+            Kind::TrimGuard | Kind::Hold => {}
         }
         Ok(())
     }

@@ -1,17 +1,20 @@
 //! Whether every offset of a live journal can be read.
 
-use wadi_api::Result;
+use std::collections::BTreeSet;
+
 use wadi_api::batch::Batch;
+use wadi_api::{Code, Error, Result};
 use wadi_core::fetch::ReadError;
 use wadi_core::format::{JournalId, Stored, keys};
 use wadi_core::journal::{Extent, Head, Journal, Location};
 use wadi_core::topics::Topic;
 
-use super::{Depth, Walk, finding, object};
+use super::{Depth, Loss, Remedy, Walk, finding, object};
 use crate::format::Progress;
-use crate::segment::{Index, Run};
+use crate::journal::Rewrite;
+use crate::segment::{Index, Run, salvage};
 
-const SLOTS_AT_ONCE: u64 = 512;
+const SLOTS_AT_ONCE: u64 = 128;
 const RUNS_AT_ONCE: usize = 128;
 const READ_BYTES: u64 = 32 << 20;
 const READ_ATTEMPTS: u32 = 4;
@@ -32,6 +35,7 @@ impl Walk {
             return Ok(());
         };
         self.check_progress(topic, id, head).await?;
+        self.check_checkpoints(&journal, head).await?;
         if !self.has_settled_slots(topic, id, head).await? {
             return Ok(());
         }
@@ -39,7 +43,8 @@ impl Walk {
         let Some(merged) = journal.replay(head.merged..head.merged).await? else { return Ok(()) };
         for (partition, counters) in merged.state.partitions {
             let start_offset = journal.counters(partition).start_offset;
-            self.check_index(topic, partition, start_offset, counters.next_offset).await?;
+            let checked = self.check_index(topic, partition, start_offset, counters.next_offset).await;
+            self.note(name(topic, partition), checked)?;
         }
         self.check_slots(topic, &journal, head).await
     }
@@ -54,6 +59,27 @@ impl Walk {
                 self.findings.damaged.push(finding(key, "it is behind its journal's merge point"));
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Readers fall back past a damaged one without a word, so each is opened here.
+    async fn check_checkpoints(&mut self, journal: &Journal, head: Head) -> Result<()> {
+        let id = journal.id();
+        let listed = self.inventory.items.range(keys::checkpoint(id, head.trim)..=keys::checkpoint(id, u64::MAX));
+        let slots = listed.filter_map(|(key, _)| keys::number_in(key)).chain((head.trim > 0).then_some(head.trim));
+        for slot in BTreeSet::from_iter(slots) {
+            let key = keys::checkpoint(id, slot);
+            let Some(item) = self.log.env().get_item(&key).await? else {
+                self.findings.remedies.extend((slot == head.trim).then_some(Remedy::Checkpoint(id, slot)));
+                continue;
+            };
+            let mut opened = journal.open_checkpoint(&key, &item).await;
+            if opened.is_ok() && self.inventory.objects.contains_key(&keys::spare_state(id, slot)) {
+                opened = journal.read_spare(slot).await;
+            }
+            self.findings.remedies.extend(opened.is_err().then_some(Remedy::Checkpoint(id, slot)));
+            self.note(key, opened.map(drop))?;
         }
         Ok(())
     }
@@ -113,7 +139,9 @@ impl Walk {
                     self.findings.missing.push(gap(offset, run.first_offset()));
                 } else if run.first_offset() < offset && offset > start_offset {
                     let key = run.index.key(topic.id, partition);
-                    self.findings.damaged.push(finding(key, "it overlaps the one before"));
+                    self.findings.damaged.push(finding(key, "it overlaps the one before, which loses no record"));
+                    let rewrite = Rewrite { partition, offset, overlaps: true };
+                    self.findings.remedies.insert(Remedy::Run(topic.name.clone(), topic.id, rewrite));
                 }
                 offset = run.next_offset();
                 let live = run.index.extents().into_iter().filter(|extent| extent.next_offset > start_offset);
@@ -168,6 +196,19 @@ impl Walk {
         Ok(())
     }
 
+    async fn note_loss(&mut self, topic: &Topic, partition: u32, extent: &Extent) -> Result<()> {
+        let journal = self.log.journal(topic.journal_of(partition));
+        self.log.in_time(journal.refresh()).await?;
+        let start_offset = journal.counters(partition).start_offset;
+        for lost in salvage(self.log.env(), extent).await?.1.into_iter().filter(|lost| lost.end > start_offset) {
+            let (first_offset, next_offset) = (lost.start.max(start_offset), lost.end);
+            self.findings.lost.push(Loss { topic: topic.name.clone(), partition, first_offset, next_offset });
+        }
+        let rewrite = Rewrite { partition, offset: extent.next_offset - 1, overlaps: false };
+        self.findings.remedies.insert(Remedy::Run(topic.name.clone(), topic.id, rewrite));
+        Ok(())
+    }
+
     async fn check_read(
         &mut self,
         topic: &Topic,
@@ -186,6 +227,9 @@ impl Walk {
         };
         let (first, next) = (extent.first_offset, extent.next_offset);
         let holds = || format!("it holds offsets {first} to {} of {}", next - 1, name(topic, partition));
+        if read.as_ref().is_err_and(|error| Error::from(error.clone()).code == Code::Damaged) {
+            self.note_loss(topic, partition, extent).await?;
+        }
         let counted = match read {
             Err(ReadError::Gone(_)) => {
                 self.findings.missing.push(finding(subject(), holds()));

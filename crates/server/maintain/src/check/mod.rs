@@ -4,6 +4,7 @@
 
 mod inventory;
 mod journal;
+mod repair;
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
@@ -11,10 +12,18 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 use wadi_api::{Code, Result};
 use wadi_core::Log;
+use wadi_core::format::{FINISHED_MS, keys};
 use wadi_core::store::Key;
+
+use repair::Remedy;
+pub use repair::{Loss, repair};
+
+use crate::status;
 
 /// Lets a change that the first walk saw half of come to its end.
 const PAUSE_MS: i64 = 500;
+const HOUR_MS: i64 = 3_600_000;
+const OVERDUE_HOURS: i64 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[non_exhaustive]
@@ -39,6 +48,14 @@ pub struct Findings {
     pub damaged: Vec<Finding>,
     /// Needed by nothing, and not on its usual way out.
     pub leaked: Vec<Finding>,
+    /// What keeps maintenance from its work.
+    pub failing: Vec<Finding>,
+    /// The records that cannot be read, which [`repair`] would give up. Complete only if records were read.
+    pub lost: Vec<Loss>,
+    #[serde(skip)]
+    remedies: BTreeSet<Remedy>,
+    /// When maintenance last finished a pass.
+    pub maintained_ms: Option<i64>,
     /// Objects that nothing needs any more, whose time to go has not come.
     pub objects_awaiting_deletion: u64,
     pub topics: u64,
@@ -51,7 +68,19 @@ pub struct Findings {
 
 impl Findings {
     pub fn is_clean(&self) -> bool {
-        self.missing.is_empty() && self.damaged.is_empty() && self.leaked.is_empty()
+        self.missing.is_empty() && self.damaged.is_empty() && self.leaked.is_empty() && self.failing.is_empty()
+    }
+
+    pub fn can_repair(&self) -> bool {
+        !self.remedies.is_empty()
+    }
+
+    /// For stores that are maintained on a schedule. A pass that dies leaves no other sign.
+    pub fn expect_maintenance(&mut self, now_ms: i64) {
+        let hours = self.maintained_ms.map_or(0, |ms| now_ms.saturating_sub(ms) / HOUR_MS);
+        if hours >= OVERDUE_HOURS {
+            self.failing.push(finding("maintenance", format_args!("no pass has finished for {hours} hours")));
+        }
     }
 }
 
@@ -84,6 +113,8 @@ pub async fn check_to(log: &Log, depth: Depth) -> Result<Findings> {
         kept.sort();
         kept.dedup_by(|later, earlier| later.subject == earlier.subject);
     }
+    let before = BTreeSet::from_iter(first.lost);
+    second.lost.retain(|loss| before.contains(loss));
     Ok(second)
 }
 
@@ -123,6 +154,9 @@ impl Walk {
             }
         }
         walk.find_leaks();
+        let status = log.env().get_item(&keys::maintenance_status()).await?.unwrap_or_default();
+        walk.findings.failing.extend(status::lasting_failure(&status).map(|detail| finding("maintenance", detail)));
+        walk.findings.maintained_ms = status.number(FINISHED_MS);
         Ok(walk.findings)
     }
 

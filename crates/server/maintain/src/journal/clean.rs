@@ -1,7 +1,7 @@
 //! Looking after partitions: retention, dropping what is below the start, joining small runs, compaction.
 
-use wadi_api::Result;
 use wadi_api::topic::Cleanup;
+use wadi_api::{Code, Result};
 use wadi_core::format::Command;
 use wadi_core::journal::{CommitError, TicketConditions};
 use wadi_core::topics::Topic;
@@ -9,7 +9,7 @@ use wadi_core::try_concurrently;
 
 use super::publish::{Draft, Edit};
 use super::{JournalJob, earlier, overtaken};
-use crate::segment::{Index, RUN_BYTES, Run, neighbours};
+use crate::segment::{Index, Run, neighbours};
 use crate::stores::PARALLEL_CALLS;
 
 const PARTITIONS_AT_ONCE: usize = 128;
@@ -53,12 +53,20 @@ impl<'a> JournalJob<'a> {
             (self.progress.version, self.progress.clean_ms) = (topic.version, None);
         }
         let mut partitions = self.progress.unclean.to_vec();
-        // A random first partition, so that a damaged or huge one cannot starve the same others in every pass.
+        // A random first partition, so that a huge one cannot starve the same others in every pass.
         self.pass.env.rotate_randomly(&mut partitions);
-        for some in partitions.chunks(PARTITIONS_AT_ONCE) {
-            let mut some = some.to_vec();
-            while !some.is_empty() {
-                some = self.clean_partitions(topic, some, deadline_ms).await?;
+        let mut waiting: Vec<Vec<u32>> = partitions.chunks(PARTITIONS_AT_ONCE).map(<[u32]>::to_vec).collect();
+        while let Some(mut some) = waiting.pop() {
+            match self.clean_partitions(topic, some.clone(), deadline_ms).await {
+                Ok(again) => waiting.extend((!again.is_empty()).then_some(again)),
+                // Halving finds the damaged partitions. They stay unclean, so every pass tries and reports them.
+                Err(error) if self.may_write && (error.code == Code::Damaged || error.facts.partition.is_some()) => {
+                    match some[..] {
+                        [only] => self.pass.note_failure(&format!("partition {only} of {:?}", topic.name), error),
+                        _ => waiting.extend([some.split_off(some.len() / 2), some]),
+                    }
+                }
+                Err(error) => return Err(error),
             }
         }
         Ok(())
@@ -80,7 +88,9 @@ impl<'a> JournalJob<'a> {
         self.publish(&mut draft).await?;
         self.rewrite(topic, groups).await?;
         if topic.config.cleanup == Cleanup::Compact {
+            self.topic_guard = Some(topic.guard());
             self.compact(topic, &partitions, &mut next_dues, deadline_ms).await?;
+            self.topic_guard = None;
         }
 
         let mut again = Vec::new();
@@ -132,9 +142,12 @@ impl<'a> JournalJob<'a> {
         }
         let cut = dead.pop_if(|run| run.next_offset() > start_offset).filter(|run| run.first_offset() < start_offset);
 
-        let mut newest = index.newest(RUNS_AT_ONCE, |run| run.bytes() > RUN_BYTES / 2).await?;
+        let run_bytes = self.pass.settings.run_bytes;
+        let mut newest = index.newest(RUNS_AT_ONCE, |run| run.bytes() > run_bytes / 2).await?;
+        // A run that is still in its WAL object cannot be read, so nothing is joined across it.
+        newest.truncate(newest.iter().take_while(|run| run.segment().is_some()).count());
         newest.retain(|run| run.first_offset() >= start_offset);
-        newest.truncate(worth_joining(&newest));
+        newest.truncate(worth_joining(&newest, run_bytes));
         newest.reverse();
         if let Some(first) = newest.first() {
             index.check_cover(first.first_offset(), &newest)?;
@@ -145,10 +158,10 @@ impl<'a> JournalJob<'a> {
 }
 
 /// How many of the newest runs to join. Each at least doubles, so a record is copied only a few times.
-fn worth_joining(newest: &[Run]) -> usize {
+fn worth_joining(newest: &[Run], run_bytes: u64) -> usize {
     let doubles = |count: &usize| {
         let sizes = || newest[..*count].iter().map(Run::bytes);
         sizes().max().unwrap_or(0) <= TINY_RUN_BYTES.max(sizes().sum::<u64>() / 2)
     };
-    (JOINED_RUNS_MIN..=neighbours(newest)).rev().find(doubles).unwrap_or(0)
+    (JOINED_RUNS_MIN..=neighbours(newest, run_bytes)).rev().find(doubles).unwrap_or(0)
 }

@@ -105,7 +105,7 @@ impl JournalJob<'_> {
 
         let (mut groups, mut published_ms) = (0, self.now_ms());
         while round.done_offset < round.end_offset {
-            let old = self.index(number).group_at(round.done_offset).await?;
+            let old = self.index(number).group_at(round.done_offset, self.pass.settings.run_bytes).await?;
             self.make_room(draft, old.iter().map(Run::bytes).sum()).await?;
             let mut edit = self.compact_group(topic, number, old, &map, state.clean_offset, &mut round, draft).await?;
             state.round = Some(round);
@@ -146,7 +146,8 @@ impl JournalJob<'_> {
         let mut map = KeyMap::new(self.pass.settings.compaction_keys);
         let until_ms = self.pass.share(deadline_ms, 33);
         'full: while offset < end_offset {
-            let pieces = pieces_from(&self.index(partition).group_at(offset).await?, offset);
+            let pieces =
+                pieces_from(&self.index(partition).group_at(offset, self.pass.settings.run_bytes).await?, offset);
             let extents = pieces.iter().map(|piece| piece.extent.clone()).collect();
             for batch in read(self.pass.log, extents).await?.into_iter().flatten() {
                 for record in batch.decode()?.records() {
@@ -191,7 +192,7 @@ impl JournalJob<'_> {
             round.kept_tombstones |= stays && is_tombstone && record.offset >= clean_offset;
             stays
         };
-        let mut writer = self.writer(topic, partition, draft);
+        let mut writer = self.writer(topic, partition, 0, draft);
         for (piece, batches) in pieces.iter().zip(batches) {
             writer.add(piece, &batches, Some(&mut stays))?;
         }
@@ -210,7 +211,7 @@ impl JournalJob<'_> {
     async fn join_shrunken(&mut self, topic: &Topic, partition: u32, end_offset: u64, draft: &mut Draft) -> Result<()> {
         let mut round = Round { done_offset: self.start_offset(partition), ..Round::default() };
         while round.done_offset < end_offset {
-            let old = self.index(partition).group_at(round.done_offset).await?;
+            let old = self.index(partition).group_at(round.done_offset, self.pass.settings.run_bytes).await?;
             if old.len() < JOINED_RUNS_MIN {
                 round.done_offset = old.last().map_or(end_offset, Run::next_offset);
                 continue;

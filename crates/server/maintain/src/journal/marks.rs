@@ -85,13 +85,16 @@ impl<'a> JournalJob<'a> {
         let query =
             Query::all(keys::checkpoint(self.id, 0).pk).to(keys::sortable(last_slot)).limit(CHECKPOINTS_AT_ONCE);
         loop {
-            let (mut items, mut objects) = (Vec::new(), Vec::new());
+            let (mut items, mut objects, mut spares) = (Vec::new(), Vec::new(), Vec::new());
             for (key, item) in env.query_items(query.clone()).await? {
                 if Checkpoint::from_item(&key, &item).is_ok_and(|checkpoint| checkpoint.has_object()) {
                     objects.extend(keys::number_in(&key).map(|slot| keys::state_object(self.id, slot)));
                 }
+                spares.extend(keys::number_in(&key).map(|slot| keys::spare_state(self.id, slot)));
                 items.push(key);
             }
+            // Most have no spare, so these are not counted.
+            stores::delete_objects(env, &*env.objects, &spares).await?;
             let objects = stores::delete_objects(env, &*env.objects, &objects).await?;
             let items = stores::delete_items(env, items).await?;
             self.pass.count(|report| {

@@ -3,16 +3,17 @@
 //! The progress item records how far each transaction got, so a step that was cut short is taken up where it stopped.
 
 use std::collections::BTreeMap;
+use wadi_core::fetch::ReadError;
 
 use wadi_api::batch::Batch;
-use wadi_api::{Error, Result};
+use wadi_api::{Code, Error, Result};
 use wadi_core::format::{Entry, Stored, keys};
 use wadi_core::journal::{Applied, Extent, Head, Location, State};
 use wadi_core::topics::Topic;
 
 use super::publish::{Draft, Edit};
 use super::{JournalJob, overtaken};
-use crate::segment::{Piece, read};
+use crate::segment::{Piece, Run};
 
 const STEP_SLOTS_MAX: u64 = 16_384;
 /// A step's slots are read at well over this rate, so that it ends in time.
@@ -91,7 +92,7 @@ impl JournalJob<'_> {
             || age_ms.saturating_abs() >= self.pass.periods.merge_ms(&topic.config))
     }
 
-    /// Replays slots up to `end_slot` or until the step is full, and completes their receipts.
+    /// Replays slots up to `end_slot` or until the step is full, and keeps their receipts and evicted producers.
     async fn gather(&self, end_slot: u64) -> Result<(Step, State)> {
         let mut step = Step { end_slot: self.progress.merged, ..Step::default() };
         let is_full = |step: &Step| self.progress.merging.is_none() && step.is_full(self.pass.settings.segment_bytes);
@@ -105,6 +106,7 @@ impl JournalJob<'_> {
                 taken += 1;
             }
             self.pass.log.complete_receipts(self.id, &replay.applied[..taken]).await?;
+            self.journal.save_evicted(&replay.applied[..taken]).await?;
             if step.end_slot == end_slot || is_full(&step) {
                 if replay.state.next_slot != step.end_slot {
                     replay = self.journal.replay(step.end_slot..step.end_slot).await?.ok_or_else(overtaken)?;
@@ -121,16 +123,17 @@ impl JournalJob<'_> {
         let (log, mut draft) = (self.pass.log, Draft::new(self));
         for slice in self.slices(step.extents, state) {
             // The next slice is read while the last is uploaded, so each is in memory once.
-            let reading = read(log, slice.iter().map(|(_, piece)| piece.extent.clone()).collect());
-            let (published, batches) = futures::join!(self.publish(&mut draft), reading);
+            let extents: Vec<_> = slice.iter().map(|(_, piece)| piece.extent.clone()).collect();
+            let (published, batches) = futures::join!(self.publish(&mut draft), log.read_extents(&extents));
             published?;
             draft.merging_to = Some(step.end_slot);
-            self.lay_out(topic, &slice, batches.map_err(held_up)?, &mut draft)?;
+            self.lay_out(topic, &slice, batches, &mut draft)?;
         }
         self.publish(&mut draft).await?;
 
         // The trim point will come to rest here.
         self.journal.write_checkpoint(state).await?;
+        self.journal.write_spare(state).await?;
         if step.has_other_commands {
             self.mark_all_unclean();
         }
@@ -150,8 +153,7 @@ impl JournalJob<'_> {
             let bytes: u64 = extents.iter().map(|extent| u64::from(extent.bytes)).sum();
             let mut sent = state.counters(partition).bytes - bytes;
             for extent in extents {
-                let piece =
-                    Piece { last_append_ms: extent.append_ms, sent: sent..sent + u64::from(extent.bytes), extent };
+                let piece = Piece { sent: sent..sent + u64::from(extent.bytes), extent };
                 sent = piece.sent.end;
                 if piece.extent.next_offset <= start_offset || (partition, piece.extent.next_offset) <= done {
                     continue;
@@ -172,27 +174,30 @@ impl JournalJob<'_> {
         &self,
         topic: &Topic,
         slice: &[(u32, Piece)],
-        batches: Vec<Vec<Batch>>,
+        batches: Vec<Result<Vec<Batch>, ReadError>>,
         draft: &mut Draft,
     ) -> Result<()> {
         draft.segment.reserve(slice.iter().map(|(_, piece)| piece.extent.bytes as usize).sum());
         let mut batches = batches.into_iter();
         for pieces in slice.chunk_by(|left, right| left.0 == right.0) {
             let partition = pieces[0].0;
-            let mut writer = self.writer(topic, partition, draft);
-            for ((_, piece), batches) in pieces.iter().zip(&mut batches) {
-                writer.add(piece, &batches, None)?;
+            // The last transaction may have ended inside a batch.
+            let done = self.progress.merging.filter(|merging| merging.partition == partition);
+            let from = done.map_or(0, |merging| merging.next_offset);
+            let (mut runs, mut writer) = (Vec::new(), self.writer(topic, partition, from, draft));
+            for ((_, piece), read) in pieces.iter().zip(&mut batches) {
+                match (read.map_err(Error::from), &piece.extent.location) {
+                    (Err(error), Location::Wal { id, position }) if error.code == Code::Damaged => {
+                        self.pass.note_failure(&format!("partition {partition} of {:?}", topic.name), error);
+                        runs.extend(writer.finish().into_iter().chain([Run::held(*id, *position, piece)]));
+                        writer = self.writer(topic, partition, from, draft);
+                    }
+                    (batches, _) => writer.add(piece, &batches?, None)?,
+                }
             }
-            let edits = writer.finish().into_iter().map(|run| Edit { partition, new: vec![run], ..Edit::default() });
-            draft.edits.extend(edits);
+            runs.extend(writer.finish());
+            draft.edits.extend(runs.into_iter().map(|run| Edit { partition, new: vec![run], ..Edit::default() }));
         }
         Ok(())
     }
-}
-
-fn held_up(mut error: Error) -> Error {
-    if !error.retriable {
-        error.detail += "; merging waits until it is restored or its records are deleted";
-    }
-    error
 }

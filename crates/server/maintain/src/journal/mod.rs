@@ -11,6 +11,7 @@ mod marks;
 mod merge;
 mod publish;
 mod purge;
+mod repair;
 mod retention;
 mod segment_gc;
 
@@ -26,6 +27,7 @@ use crate::format::Progress;
 use crate::pass::Pass;
 
 pub(crate) use purge::expire_trim_guard;
+pub(crate) use repair::Rewrite;
 
 pub(crate) struct JournalJob<'a> {
     pass: &'a Pass<'a>,
@@ -36,6 +38,8 @@ pub(crate) struct JournalJob<'a> {
     saved: Versioned<Progress>,
     /// False once a write has failed or been given up.
     may_write: bool,
+    /// While records are being compacted, the check that the topic still asks for that.
+    topic_guard: Option<Action>,
 }
 
 fn overtaken() -> Error {
@@ -48,8 +52,15 @@ impl<'a> JournalJob<'a> {
     /// The head is read after the progress item. So a job that sees no seal is cut off by the purge's first write.
     async fn open(pass: &'a Pass<'a>, id: JournalId) -> Result<Option<(Self, Head)>> {
         let saved = Versioned::<Progress>::read(pass.env, keys::progress(id)).await?;
-        let mut job =
-            Self { pass, id, journal: pass.log.journal(id), progress: saved.value.clone(), saved, may_write: true };
+        let mut job = Self {
+            pass,
+            id,
+            journal: pass.log.journal(id),
+            progress: saved.value.clone(),
+            saved,
+            may_write: true,
+            topic_guard: None,
+        };
         if !job.saved.exists() {
             // Absence holds again after a purge, so it must guard nothing but this empty progress item.
             job.commit(Vec::new()).await?;
@@ -63,10 +74,6 @@ impl<'a> JournalJob<'a> {
 
     pub async fn maintain(pass: &'a Pass<'a>, topic: &Topic, id: JournalId, deadline_ms: i64) -> Result<()> {
         let Some((mut job, head)) = Self::open_live(pass, id).await? else { return Ok(()) };
-        // Records that were sent under newer settings must not be compacted by older ones.
-        if head.version > topic.version {
-            return Ok(());
-        }
         if head.merged > job.progress.merged {
             // Either another maintainer has just merged, which a write finds out, or the progress item was lost.
             job.commit(Vec::new()).await?;

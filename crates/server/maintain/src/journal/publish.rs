@@ -7,15 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_api::Result;
 use wadi_core::format::{SegmentId, Stored, keys};
-use wadi_core::store::{Action, Condition, Key, TRANSACTION_ITEMS_MAX};
+use wadi_core::store::{Action, Condition, Item, Key};
 use wadi_core::topics::Topic;
 
 use super::{JournalJob, earlier};
 use crate::format::{Compaction, Manifest, Merging, SegmentGcTask};
-use crate::segment::{RUN_BYTES, Run, RunWriter, Segment, pieces_from, read};
-
-/// Leaves room for the progress item, a manifest and a GC task.
-const EDIT_ACTIONS_MAX: usize = TRANSACTION_ITEMS_MAX - 3;
+use crate::segment::{Run, RunWriter, Segment, pieces_from, read};
 
 /// Replaces neighbouring runs of one partition.
 #[derive(Default)]
@@ -43,7 +40,8 @@ impl Draft {
 
 impl Edit {
     fn action_count(&self) -> usize {
-        2 * (self.old.len() + self.new.len()) + usize::from(self.compaction.is_some())
+        let items = |run: &Run| 2 + usize::from(run.index.wal_id().is_some());
+        self.old.iter().chain(&self.new).map(items).sum::<usize>() + usize::from(self.compaction.is_some())
     }
 }
 
@@ -54,7 +52,8 @@ impl JournalJob<'_> {
         let (env, segment_id) = (self.pass.env, segment.id);
         let mut runs = Vec::new();
         for edit in &edits {
-            runs.extend(edit.new.iter().map(|run| (edit.partition, run.next_offset() - 1)));
+            let written = edit.new.iter().filter(|run| run.segment().is_some());
+            runs.extend(written.map(|run| (edit.partition, run.next_offset() - 1)));
         }
         let mut manifest = None;
         if !runs.is_empty() {
@@ -72,9 +71,9 @@ impl JournalJob<'_> {
         let mut edits = edits.into_iter().peekable();
         while edits.peek().is_some() {
             let (mut actions, mut emptied) = (BTreeMap::new(), BTreeSet::new());
-            while let Some(edit) =
-                edits.next_if(|edit| actions.is_empty() || actions.len() + edit.action_count() <= EDIT_ACTIONS_MAX)
-            {
+            while let Some(edit) = edits.next_if(|edit| {
+                actions.is_empty() || actions.len() + edit.action_count() <= self.pass.settings.transaction_items
+            }) {
                 emptied.extend(edit.old.iter().filter_map(Run::segment));
                 if let (Some(end_slot), Some(run)) = (merging_to, edit.new.last()) {
                     let (partition, next_offset) = (edit.partition, run.next_offset());
@@ -88,7 +87,8 @@ impl JournalJob<'_> {
                 emptied.insert(segment_id);
             }
             let gc_task = self.schedule_gc(emptied.into_iter().collect(), false, self.grace_ms() / 2);
-            self.commit(actions.into_values().chain(manifest.take()).chain(gc_task).collect()).await?;
+            let others = [manifest.take(), gc_task, self.topic_guard.clone()].into_iter().flatten();
+            self.commit(actions.into_values().chain(others).collect()).await?;
         }
         Ok(())
     }
@@ -96,6 +96,13 @@ impl JournalJob<'_> {
     /// A query can see part of a transaction, so each index item is also required to be as it was read.
     fn add_actions(&self, edit: Edit, actions: &mut BTreeMap<Key, Action>) {
         let (topic, partition) = (self.id.topic, edit.partition);
+        let hold = |run: &Run| Some(keys::hold(run.index.wal_id()?, self.id, partition, run.first_offset()));
+        for key in edit.old.iter().filter_map(hold) {
+            actions.insert(key.clone(), Action::Delete(key, Condition::Always));
+        }
+        for key in edit.new.iter().filter_map(hold) {
+            actions.insert(key.clone(), Action::Put(key, Item::default(), Condition::Always));
+        }
         for run in &edit.old {
             let (key, (time_key, _)) = (run.index.key(topic, partition), run.index.time_item(topic, partition));
             actions.insert(key.clone(), Action::Delete(key, run.is_unchanged()));
@@ -135,7 +142,7 @@ impl JournalJob<'_> {
             // Small groups are read together, since they mostly lie side by side.
             let (mut taken, mut bytes, mut extents) = (Vec::new(), 0, Vec::new());
             while let Some((partition, old)) =
-                groups.next_if(|(_, runs)| bytes == 0 || bytes + bytes_of(runs) <= RUN_BYTES)
+                groups.next_if(|(_, runs)| bytes == 0 || bytes + bytes_of(runs) <= self.pass.settings.run_bytes)
             {
                 bytes += bytes_of(&old);
                 let pieces = pieces_from(&old, self.start_offset(partition));
@@ -145,7 +152,7 @@ impl JournalJob<'_> {
             self.make_room(&mut draft, bytes).await?;
             let mut batches = read(self.pass.log, extents).await?.into_iter();
             for (partition, old, pieces) in taken {
-                let mut writer = self.writer(topic, partition, &mut draft);
+                let mut writer = self.writer(topic, partition, 0, &mut draft);
                 for (piece, batches) in pieces.iter().zip(&mut batches) {
                     writer.add(piece, &batches, None)?;
                 }
@@ -164,8 +171,9 @@ impl JournalJob<'_> {
         Ok(())
     }
 
-    pub(super) fn writer<'d>(&self, topic: &Topic, partition: u32, draft: &'d mut Draft) -> RunWriter<'d> {
+    /// It leaves out the offsets below `from`, and those below the partition's start.
+    pub(super) fn writer<'d>(&self, topic: &Topic, partition: u32, from: u64, draft: &'d mut Draft) -> RunWriter<'d> {
         let span_ms = self.pass.periods.chunk_span_ms(&topic.config);
-        RunWriter::new(&mut draft.segment, self.start_offset(partition), span_ms)
+        RunWriter::new(&mut draft.segment, from.max(self.start_offset(partition)), span_ms, self.pass.settings)
     }
 }

@@ -33,7 +33,8 @@ impl JournalJob<'_> {
         let age_ms = if config.retention_ms == UNLIMITED { i64::MAX } else { config.retention_ms };
         let oldest_ms = self.now_ms().saturating_sub(age_ms);
         let surplus = size_limit.map_or(0, |limit| counters.bytes.saturating_sub(limit));
-        let is_expired = |piece: &Piece| piece.last_append_ms < oldest_ms || (surplus > 0 && piece.sent.end <= surplus);
+        let is_expired =
+            |piece: &Piece| piece.extent.last_append_ms < oldest_ms || (surplus > 0 && piece.sent.end <= surplus);
         let has_survivor = |run: &Run| !pieces_from(std::slice::from_ref(run), 0).iter().all(is_expired);
 
         let mut runs = self.index(partition).from(start_offset, RUNS_AT_ONCE, has_survivor).await?;
@@ -46,7 +47,7 @@ impl JournalJob<'_> {
         let slack_ms = self.pass.periods.chunk_span_ms(config);
         let slack_bytes = size_limit.unwrap_or(0) / SIZE_SLACK;
         let is_oversize = |piece: &Piece| surplus > piece.sent.start + slack_bytes;
-        let is_overdue = |piece: &Piece| piece.last_append_ms < oldest_ms.saturating_sub(slack_ms);
+        let is_overdue = |piece: &Piece| piece.extent.last_append_ms < oldest_ms.saturating_sub(slack_ms);
         if pieces.first().is_some_and(|first| is_overdue(first) || is_oversize(first)) {
             start_offset = start_offset.max(end_of(&pieces, is_expired));
             pieces.retain(|piece| piece.extent.next_offset > start_offset);
@@ -57,7 +58,7 @@ impl JournalJob<'_> {
         if is_oversize(first) {
             start_offset = start_offset.max(self.start_within(first, surplus).await?);
         }
-        let next_ms = last.last_append_ms.min(first.last_append_ms.saturating_add(slack_ms));
+        let next_ms = last.extent.last_append_ms.min(first.extent.last_append_ms.saturating_add(slack_ms));
         let due_ms = next_ms.checked_add(age_ms).map(|ms| ms.saturating_add(1));
         Ok((start_offset, NextDue { has_more: false, due_ms }))
     }

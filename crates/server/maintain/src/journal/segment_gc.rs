@@ -33,7 +33,11 @@ impl<'a> JournalJob<'a> {
             let (mut segments, mut actions, mut next_ms) = (BTreeMap::new(), Vec::new(), None);
             for (key, item) in self.pass.env.query_items(query).await? {
                 let due_ms = keys::number_in(&key).unwrap_or(0) as i64;
-                let gc_task = SegmentGcTask::from_item(&key, &item)?;
+                // One that cannot be read is dropped. `wadi check` then finds its segments leaked.
+                let gc_task = SegmentGcTask::from_item(&key, &item).unwrap_or_else(|error| {
+                    self.pass.note_failure(&topic.name, error);
+                    SegmentGcTask { segments: Vec::new(), evacuate: false }
+                });
                 let fits = actions.is_empty() || segments.len() + gc_task.segments.len() <= SEGMENTS_AT_ONCE;
                 if due_ms > self.now_ms() || !fits || actions.len() + 1 == GC_TASKS_AT_ONCE {
                     next_ms = Some(due_ms);
@@ -59,6 +63,7 @@ impl<'a> JournalJob<'a> {
         let (mut moving, mut evacuated) = (Vec::new(), Vec::new());
         for (&id, action) in segments.keys().zip(wadi_core::concurrently(4, judging).await) {
             let key = keys::manifest(self.id, id);
+            let action = action.or_else(|error| self.pass.note_damage(&topic.name, error).map(|()| GcAction::Wait));
             match action? {
                 GcAction::Leave => {}
                 GcAction::Wait => waiting.push(id),
@@ -78,10 +83,16 @@ impl<'a> JournalJob<'a> {
         }
         if !moving.is_empty() {
             self.journal.refresh().await?;
-            match self.rewrite(topic, moving).await {
-                // They go to the back of the queue, so that one damaged run does not keep every other segment.
+            match self.rewrite(topic, moving.clone()).await {
+                // Each run is tried alone, and the segments go to the back of the queue.
                 Err(error) if error.code == Code::Damaged => {
-                    self.pass.note_failure(&topic.name, error);
+                    for (partition, runs) in moving {
+                        let last_offset = runs[0].next_offset() - 1;
+                        let Some(segment) = runs[0].segment() else { continue };
+                        let Some((_, run)) = self.live_run(segment, partition, last_offset).await? else { continue };
+                        let moved = self.rewrite(topic, vec![(partition, vec![run])]).await;
+                        moved.or_else(|error| self.pass.note_damage(&topic.name, error))?;
+                    }
                     waiting.extend(evacuated);
                 }
                 moved => moved?,

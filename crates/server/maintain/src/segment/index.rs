@@ -3,10 +3,11 @@
 use bytes::Bytes;
 use wadi_api::{Error, Result};
 use wadi_core::env::Env;
-use wadi_core::format::{BODY, IndexItem, SegmentId, Stored, TopicId, keys};
+use wadi_core::format::{BODY, Chunk, IndexItem, SegmentId, Stored, TopicId, WalId, keys};
+use wadi_core::journal::Extent;
 use wadi_core::store::{Condition, Item, Key, Query};
 
-use super::{Piece, RUN_BYTES, RUN_CHUNKS};
+use super::{Piece, RUN_CHUNKS};
 use crate::format::OriginalSizes;
 
 /// The index item's attribute that holds its [`OriginalSizes`].
@@ -32,6 +33,19 @@ impl Run {
             return Err(Error::damaged(key, "its chunks and their sizes do not match"));
         }
         Ok(Self { index, sent, stored: item.bytes(BODY).cloned().unwrap_or_default() })
+    }
+
+    /// A batch that stays where it is, since its WAL object cannot be read.
+    pub fn held(object: WalId, position: u64, Piece { extent, sent }: &Piece) -> Self {
+        let &Extent { first_offset, next_offset, bytes, max_timestamp, timestamp_before, append_ms, .. } = extent;
+        let (first_append_ms, last_append_ms) = (append_ms, extent.last_append_ms);
+        let chunks = vec![Chunk { next_offset, bytes, crc: 0, max_timestamp, first_append_ms, last_append_ms }];
+        let (segment, timestamp_after) = (object.key(), timestamp_before.max(max_timestamp));
+        Self {
+            index: IndexItem { segment, position, first_offset, timestamp_before, timestamp_after, chunks },
+            sent: OriginalSizes { before: sent.start, chunks: vec![sent.end - sent.start] },
+            stored: Bytes::new(),
+        }
     }
 
     pub fn to_item(&self) -> Item {
@@ -65,7 +79,7 @@ pub fn pieces_from(runs: &[Run], offset: u64) -> Vec<Piece> {
     for run in runs {
         let mut sent = run.sent.before;
         for ((extent, chunk), bytes) in run.index.extents().into_iter().zip(&run.index.chunks).zip(&run.sent.chunks) {
-            let piece = Piece { extent, last_append_ms: chunk.last_append_ms, sent: sent..sent + bytes };
+            let piece = Piece { extent, sent: sent..sent + bytes };
             sent = piece.sent.end;
             pieces.extend((chunk.next_offset > offset).then_some(piece));
         }
@@ -74,11 +88,11 @@ pub fn pieces_from(runs: &[Run], offset: u64) -> Vec<Piece> {
 }
 
 /// How many of the first of these runs would fit one. At least one, if there is any.
-pub fn neighbours<'a>(runs: impl IntoIterator<Item = &'a Run>) -> usize {
+pub fn neighbours<'a>(runs: impl IntoIterator<Item = &'a Run>, run_bytes: u64) -> usize {
     let (mut count, mut bytes, mut chunks) = (0, 0, 0);
     for run in runs.into_iter().take(GROUP_RUNS) {
         (bytes, chunks) = (bytes + run.bytes(), chunks + run.index.chunks.len());
-        if count > 0 && (bytes > RUN_BYTES || chunks > RUN_CHUNKS) {
+        if count > 0 && (bytes > run_bytes || chunks > RUN_CHUNKS) {
             break;
         }
         count += 1;
@@ -124,27 +138,28 @@ impl Index<'_> {
     }
 
     /// The runs that fit one, from the one that holds `offset`, which must be indexed.
-    pub async fn group_at(self, offset: u64) -> Result<Vec<Run>> {
+    pub async fn group_at(self, offset: u64, run_bytes: u64) -> Result<Vec<Run>> {
         let mut bytes = 0;
         let is_enough = |run: &Run| {
             bytes += run.bytes();
-            bytes > RUN_BYTES
+            bytes > run_bytes
         };
         let mut runs = self.from(offset, GROUP_RUNS, is_enough).await?;
-        runs.truncate(neighbours(&runs));
+        runs.truncate(neighbours(&runs, run_bytes));
         self.check_cover(offset, &runs)?;
         Ok(runs)
     }
 
-    /// Fails unless the runs hold `offset` and follow one another.
+    /// Fails unless the runs hold `offset` and leave no gap.
     pub fn check_cover(self, offset: u64, runs: &[Run]) -> Result<()> {
         let starts_well = runs.first().is_some_and(|run| run.first_offset() <= offset);
-        if starts_well && runs.windows(2).all(|pair| pair[0].next_offset() == pair[1].first_offset()) {
+        if starts_well && runs.windows(2).all(|pair| pair[0].next_offset() >= pair[1].first_offset()) {
             return Ok(());
         }
         let pk = keys::index(self.topic, self.partition, offset).pk;
         Err(Error::unavailable(format!(
             "the items of {pk} have a gap after offset {offset}; if this lasts, run `wadi check`"
-        )))
+        ))
+        .with(|facts| facts.partition = Some(self.partition)))
     }
 }

@@ -1,6 +1,7 @@
 //! Runs: reading them from the index, and writing them into segments.
 
 mod index;
+mod salvage;
 mod writer;
 
 use std::ops::Range;
@@ -13,7 +14,8 @@ use wadi_core::format::{JournalId, SegmentId, keys};
 use wadi_core::journal::Extent;
 
 pub use index::{Index, Run, neighbours, pieces_from};
-pub use writer::{RUN_BYTES, RUN_CHUNKS, RunWriter, record_weights};
+pub use salvage::salvage;
+pub use writer::{RUN_CHUNKS, RunWriter, record_weights};
 
 use crate::format::SegmentHeader;
 
@@ -50,7 +52,7 @@ impl Segment {
 /// A batch of the journal or a chunk of a segment, with what must outlast its rewriting.
 pub struct Piece {
     pub extent: Extent,
-    pub last_append_ms: i64,
+
     /// Its place among all the bytes ever sent to the partition.
     pub sent: Range<u64>,
 }

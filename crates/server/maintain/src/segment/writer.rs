@@ -1,5 +1,6 @@
 //! Lays one partition's records into a segment: large batches as they are, small ones joined and compressed.
 
+use crate::Settings;
 use wadi_api::batch::{Batch, BatchBuilder, Compression, RecordRef, crc32c};
 use wadi_api::{Result, limits};
 use wadi_core::format::{Chunk, IndexItem};
@@ -7,16 +8,12 @@ use wadi_core::format::{Chunk, IndexItem};
 use super::{Piece, Run, Segment};
 use crate::format::OriginalSizes;
 
-/// A run is rewritten whole, so this bounds the memory and the waste of doing so.
-pub const RUN_BYTES: u64 = 8 << 20;
 /// Keeps an index item near 2 KB.
 pub const RUN_CHUNKS: usize = 64;
-const CHUNK_BYTES: usize = 256 << 10;
-/// Bounds what a reader of one record decompresses.
-const CHUNK_PLAIN_BYTES: usize = 1 << 20;
-const JOINED_PLAIN_BYTES: usize = 256 << 10;
-/// A batch this large gains little from being joined.
-const COPIED_BYTES: usize = 32 << 10;
+/// A chunk decompresses to at most about this many times its size, which bounds the work of reading one record.
+const PLAIN_RATIO: usize = 4;
+/// A batch of this fraction of a chunk gains little from being joined.
+const COPIED_FRACTION: usize = 8;
 /// About what a record's framing takes.
 const RECORD_OVERHEAD: u64 = 8;
 
@@ -28,6 +25,8 @@ pub struct RunWriter<'a> {
     segment: &'a mut Segment,
     start_offset: u64,
     span_ms: i64,
+    chunk_bytes: usize,
+    run_bytes: u64,
     runs: Vec<Run>,
     open: Option<OpenChunk>,
     joined: BatchBuilder,
@@ -61,9 +60,20 @@ fn part_of(whole: u64, part: u64, of: u64) -> u64 {
 }
 
 impl<'a> RunWriter<'a> {
-    pub fn new(segment: &'a mut Segment, start_offset: u64, span_ms: i64) -> Self {
-        let joined = BatchBuilder::default();
-        Self { segment, start_offset, span_ms, runs: Vec::new(), open: None, joined, max_timestamp: -1, dropped: 0 }
+    pub fn new(segment: &'a mut Segment, start_offset: u64, span_ms: i64, settings: Settings) -> Self {
+        let (joined, Settings { chunk_bytes, run_bytes, .. }) = (BatchBuilder::default(), settings);
+        Self {
+            segment,
+            start_offset,
+            span_ms,
+            chunk_bytes,
+            run_bytes,
+            runs: Vec::new(),
+            open: None,
+            joined,
+            max_timestamp: -1,
+            dropped: 0,
+        }
     }
 
     pub fn add(&mut self, piece: &Piece, batches: &[Batch], mut filter: Option<Filter>) -> Result<()> {
@@ -90,6 +100,8 @@ impl<'a> RunWriter<'a> {
         for batch in batches {
             self.add_batch(piece, batch, &mut filter)?;
         }
+        // The first release could write runs that overlap.
+        self.start_offset = extent.next_offset;
         Ok(())
     }
 
@@ -108,9 +120,9 @@ impl<'a> RunWriter<'a> {
 
     fn ends_before(&self, piece: &Piece) -> bool {
         self.open.as_ref().filter(|_| !self.is_empty()).is_some_and(|open| {
-            self.stored_bytes() + piece.extent.bytes as usize > CHUNK_BYTES + CHUNK_BYTES / 4
-                || open.plain_bytes + self.joined.size() >= CHUNK_PLAIN_BYTES
-                || piece.last_append_ms.saturating_sub(open.chunk.first_append_ms) > self.span_ms
+            self.stored_bytes() + piece.extent.bytes as usize > self.chunk_bytes + self.chunk_bytes / 4
+                || open.plain_bytes + self.joined.size() >= PLAIN_RATIO * self.chunk_bytes
+                || piece.extent.last_append_ms.saturating_sub(open.chunk.first_append_ms) > self.span_ms
         })
     }
 
@@ -129,14 +141,14 @@ impl<'a> RunWriter<'a> {
             open.chunk.first_append_ms = piece.extent.append_ms;
         }
         open.chunk.next_offset = piece.extent.next_offset;
-        open.chunk.last_append_ms = piece.last_append_ms;
+        open.chunk.last_append_ms = piece.extent.last_append_ms;
         open.chunk.max_timestamp = open.chunk.max_timestamp.max(piece.extent.max_timestamp);
         open.sent_after = piece.sent.end;
     }
 
     fn add_batch(&mut self, piece: &Piece, batch: &Batch, filter: &mut Option<Filter>) -> Result<()> {
         let may_copy = batch.base_offset() >= self.start_offset && batch.size() <= limits::FETCH_BYTES;
-        if may_copy && filter.is_none() && batch.size() >= COPIED_BYTES {
+        if may_copy && filter.is_none() && batch.size() >= self.chunk_bytes / COPIED_FRACTION {
             self.copy(piece, batch);
             return Ok(());
         }
@@ -144,7 +156,7 @@ impl<'a> RunWriter<'a> {
         let start_offset = self.start_offset;
         let mut stays =
             |record: &RecordRef| record.offset >= start_offset && filter.as_mut().is_none_or(|filter| filter(record));
-        let is_large = batch.size() >= COPIED_BYTES || decoded.size() >= JOINED_PLAIN_BYTES / 2;
+        let is_large = batch.size() >= self.chunk_bytes / COPIED_FRACTION || decoded.size() >= self.chunk_bytes / 2;
         if may_copy && is_large && decoded.records().all(|record| record.is_ok_and(|record| stays(&record))) {
             self.copy(piece, batch);
             return Ok(());
@@ -155,9 +167,9 @@ impl<'a> RunWriter<'a> {
                 self.dropped += 1;
                 continue;
             }
-            if self.joined.size() >= JOINED_PLAIN_BYTES || !self.joined.accepts(record.offset) {
+            if self.joined.size() >= self.chunk_bytes || !self.joined.accepts(record.offset) {
                 self.finish_joined();
-                if self.stored_bytes() >= CHUNK_BYTES {
+                if self.stored_bytes() >= self.chunk_bytes {
                     self.split(piece, record.offset);
                 }
             }
@@ -168,7 +180,7 @@ impl<'a> RunWriter<'a> {
 
     fn copy(&mut self, piece: &Piece, batch: &Batch) {
         self.finish_joined();
-        if self.stored_bytes() > 0 && self.stored_bytes() + batch.size() > 2 * CHUNK_BYTES {
+        if self.stored_bytes() > 0 && self.stored_bytes() + batch.size() > 2 * self.chunk_bytes {
             self.split(piece, batch.base_offset());
         }
         batch.write_to(&mut self.segment.bytes);
@@ -201,7 +213,7 @@ impl<'a> RunWriter<'a> {
         let Some(open) = self.open.take() else { return };
         let bytes = &self.segment.bytes[open.position..];
         let chunk = Chunk { bytes: bytes.len() as u32, crc: crc32c(bytes), ..open.chunk };
-        if self.runs.last().is_none_or(|run| run.index.chunks.len() >= RUN_CHUNKS || run.bytes() >= RUN_BYTES) {
+        if self.runs.last().is_none_or(|run| run.index.chunks.len() >= RUN_CHUNKS || run.bytes() >= self.run_bytes) {
             let index = IndexItem {
                 segment: self.segment.key.clone(),
                 position: open.position as u64,

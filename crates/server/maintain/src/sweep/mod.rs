@@ -4,6 +4,7 @@ mod orphans;
 mod wal;
 
 use std::collections::BTreeMap;
+use wadi_core::topics::Topic;
 
 use wadi_api::Result;
 use wadi_core::format::{Class, JournalId, Stored, keys};
@@ -35,11 +36,11 @@ impl<'a> Owners<'a> {
 }
 
 impl Pass<'_> {
-    pub async fn sweep(&self, before: Sweeps, has_deleted_topics: bool, deadline_ms: i64) {
+    pub async fn sweep(&self, before: Sweeps, topics: &[Topic], has_deleted_topics: bool, deadline_ms: i64) {
         let mut sweeps = before.clone();
         let Sweeps { standard, express, orphans } = &mut sweeps;
         let until_ms = self.share(deadline_ms, 90);
-        let sweep_wal = |class, sweep| Box::pin(self.sweep_wal(class, sweep, has_deleted_topics));
+        let sweep_wal = |class, sweep| Box::pin(self.sweep_wal(class, sweep, topics, has_deleted_topics));
         futures::join!(
             self.attempt("WAL objects", until_ms, sweep_wal(Class::Standard, standard)),
             self.attempt("express objects", until_ms, sweep_wal(Class::Express, express)),

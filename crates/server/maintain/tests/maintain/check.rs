@@ -38,7 +38,7 @@ fn a_sound_deployment_is_clean_and_checking_it_writes_nothing() {
         assert!(findings.is_clean(), "{findings:?}");
         assert_eq!(
             (findings.topics, findings.records, findings.objects, findings.objects_awaiting_deletion),
-            (1, 4, 5, 1)
+            (1, 4, 7, 1)
         );
     });
 }

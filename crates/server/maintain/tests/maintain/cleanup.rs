@@ -35,7 +35,7 @@ fn slots_checkpoints_and_producer_state_do_not_pile_up() {
             stack.merge().await;
         }
         stack.come_to_rest().await;
-        assert_eq!((stack.items("slot#"), stack.items("checkpoint#"), stack.objects("state/").len()), (0, 1, 1));
+        assert_eq!((stack.items("slot#"), stack.items("checkpoint#"), stack.objects("state/").len()), (0, 1, 2));
         sleep(2 * DAY_MS).await;
         stack.produce([to(0, "a")]).await;
         stack.come_to_rest().await;
@@ -58,7 +58,8 @@ fn an_upload_that_no_entry_names_goes_even_from_a_topic_that_never_had_a_commit(
 #[test]
 fn a_deleted_topic_is_gone_within_an_hour_though_it_shared_objects_with_one_kept_for_ever() {
     run(async {
-        let stack = Stack::new(r#"{"partitions": 2, "journals": 2, "cleanup": "compact"}"#).await;
+        let stack =
+            Stack::new(r#"{"partitions": 2, "journals": 2, "cleanup": "compact", "partitioner": "round_robin"}"#).await;
         stack.create("kept", r#"{"retention_ms": -1}"#).await;
         let mixed = || {
             let secret = |partition| ("t".into(), keyed("k", Some("secret")).with_partition(partition));

@@ -16,7 +16,7 @@ fn an_idle_topic_costs_one_cheap_read_a_pass() {
         let before = stack.world.usage();
         stack.maintain_for(DAY_MS).await;
         let (used, passes, sweeps) = (stack.world.usage() - before, 288, 12);
-        assert_eq!((used.table.queries, used.table.gets), (3 * passes, 21 * (passes + sweeps)));
+        assert_eq!((used.table.queries, used.table.gets), (3 * passes + 2 * sweeps, 21 * (passes + sweeps)));
         assert!(used.table.write_units <= passes + 3 * sweeps, "{used:?}");
         assert_eq!((used.standard.lists, used.standard.gets + used.standard.puts), (3 * sweeps, 0));
     });

@@ -4,6 +4,8 @@ mod check;
 mod cleanup;
 mod compaction;
 mod cost;
+mod damage;
+mod evicted;
 mod formats;
 mod merging;
 mod retention;

@@ -209,20 +209,29 @@ fn an_idempotency_key_gets_its_first_answer_after_its_slot_is_deleted() {
 }
 
 #[test]
-fn a_lost_object_holds_up_its_journal_alone_until_its_records_are_deleted() {
+fn a_merge_that_is_cut_short_inside_a_batch_goes_on_inside_it() {
     run(async {
-        let stack = Stack::new("{}").await;
-        stack.produce([to(0, "lost")]).await;
-        let lost = stack.objects("wal/").remove(0);
-        stack.world.remove_object(Bucket::Standard, &lost);
-        stack.produce([to(0, "kept")]).await;
-        stack.create("other", "{}").await;
-        stack.log.produce(&Append::records("other", [to(0, "other")])).await.unwrap();
+        let mut stack = Stack::new("{}").await;
+        (stack.settings.chunk_bytes, stack.settings.run_bytes, stack.settings.transaction_items) = (2000, 1, 2);
+        for request in 0..20 {
+            stack.produce((0..3).map(|record| NewRecord::new(noise(3 * request + record, 40)))).await;
+        }
+        let (mut seen, mut is_indexing) = (0, puts("index#"));
+        stack.world.hook(move |call| {
+            seen += usize::from(is_indexing(call));
+            if seen > 1 && is_indexing(call) { Verdict::FailBefore } else { Verdict::Pass }
+        });
         sleep(GRACE_MS).await;
-        let report = stack.start_pass().await.unwrap();
-        assert!(report.slots_merged == 1 && report.failures[0].detail.contains(&lost), "{report:?}");
-        stack.log.truncate("t", 0, 1).await.unwrap();
-        stack.come_to_rest().await;
-        assert_eq!(stack.values(0).await, ["kept"]);
+        stack.start_pass().await.unwrap();
+        let first = stack.world.items().into_keys().find(|key| key.pk.starts_with("index#")).unwrap();
+        assert_ne!(wadi_core::format::keys::number_in(&first).unwrap() % 3, 2, "the first run must end inside a batch");
+        stack.world.clear_hooks();
+        stack.pass().await;
+        assert_eq!(wadi_maintain::check(&stack.log).await.unwrap().damaged, []);
+        assert_eq!(records_in_order(&stack).await, Vec::from_iter(0..60));
     });
+}
+
+async fn records_in_order(stack: &Stack) -> Vec<u64> {
+    stack.records(0).await.iter().map(|record| record.offset).collect()
 }

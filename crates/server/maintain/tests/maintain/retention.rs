@@ -20,7 +20,7 @@ fn age_counts_from_the_append_and_never_deletes_early() {
         stack.maintain_for(8 * HOUR_MS).await;
         stack.come_to_rest().await;
         assert_eq!((stack.start_offset(0).await, stack.items("index#"), stack.items("time#")), (14, 0, 0));
-        assert_eq!(stack.objects(""), [""; 0]);
+        assert!(matches!(&stack.objects("")[..], [only] if only.ends_with(".spare")));
         stack.produce([to(0, "next")]).await;
         stack.merge().await;
         assert_eq!(stack.records(0).await[0].offset, 14);

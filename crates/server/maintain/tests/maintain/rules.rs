@@ -362,6 +362,22 @@ fn a_stalled_maintainer_does_not_compact_what_was_sent_after_compaction_was_turn
 }
 
 #[test]
+fn a_running_compaction_drops_nothing_once_it_has_been_turned_off() {
+    run(async {
+        let stack = Stack::new(r#"{"cleanup": "compact"}"#).await;
+        stack.produce([keyed("k", Some("1")), keyed("k", Some("2"))]).await;
+        sleep(GRACE_MS).await;
+        let (gate, stalled) = (stack.world.hold(puts("maintain-compaction#")), stack.start_pass());
+        gate.reached().await;
+        stack.alter(r#"{"cleanup": "delete"}"#).await;
+        gate.release();
+        assert_eq!(stalled.await.unwrap().yielded, 1);
+        stack.come_to_rest().await;
+        assert_eq!(stack.values(0).await, ["1", "2"]);
+    });
+}
+
+#[test]
 fn a_hole_is_voided_and_merged_past() {
     run(async {
         let stack = Stack::new("{}").await;

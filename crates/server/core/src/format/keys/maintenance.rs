@@ -1,10 +1,12 @@
 //! The keys of maintenance's items and objects.
 
 use super::sortable;
+use crate::format::WalId;
 use crate::format::{JournalId, SegmentId};
 use crate::store::Key;
 
 pub const MAINTAIN: &str = "maintain";
+pub const HOLDS: &str = "maintain-held";
 pub const SEGMENT_PREFIX: &str = "segments/";
 pub const PAIRING_PREFIX: &str = "table/";
 pub(super) const PROGRESS: &str = "ledger#";
@@ -47,6 +49,10 @@ pub fn compactions(journal: JournalId) -> String {
 
 pub fn compaction(journal: JournalId, partition: u32) -> Key {
     Key::new(compactions(journal), sortable(partition.into()))
+}
+
+pub fn hold(object: WalId, journal: JournalId, partition: u32, first_offset: u64) -> Key {
+    Key::new(HOLDS, format!("{}#{journal}#{partition}#{first_offset}", object.key()))
 }
 
 pub fn segments(journal: JournalId) -> String {

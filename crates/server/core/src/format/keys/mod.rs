@@ -16,14 +16,16 @@
 //! | `index#TOPIC#PARTITION` | last offset | where a run of merged offsets lies | they are deleted |
 //! | `time#TOPIC#PARTITION` | timestamp, last offset | the same run, by time | they are deleted |
 //! | `producer#ID` | `-` | a named producer's epoch | always |
+//! | `evicted#JOURNAL#ID.EPOCH` | slot | a producer's last batches, which that slot pushed out of the state | it expires |
 //! | `receipt#HASH` | `-` | what an idempotency key or a transaction wrote | it expires |
 //! | `maintain` | `bucket` | the format level, the grace period, and the id that pairs the table with its bucket | always |
-//! | `maintain` | `status` | when the last pass finished | always |
+//! | `maintain` | `status` | when the last pass finished, and what it failed at | always |
 //! | `maintain` | `sweeps` | where the sweeps stand | always |
 //! | `maintain` | `ledger#JOURNAL` | how far a journal's maintenance has come | its topic's data is gone |
 //! | `maintain-manifest#JOURNAL` | segment | the runs that a segment was published with | the segment is deleted |
 //! | `maintain-review#JOURNAL` | time, random | segments that may hold deleted bytes | they are looked at |
 //! | `maintain-compaction#JOURNAL` | partition | how far a partition is compacted | its topic's data is gone |
+//! | `maintain-held` | object, journal, partition, offset | nothing: an index item names this WAL object | the index item goes |
 //! | `groups` | name | nothing: it lists a group | it is deleted |
 //! | `group-queues` | name | nothing: it lists a queue | it is deleted |
 //! | `group#NAME` | `-` | the roster: members, owners and resting offsets | the group is deleted |
@@ -37,8 +39,9 @@
 //!
 //! | Object | Holds | Until |
 //! |---|---|---|
-//! | `wal/RANDOM-TIME`, `express/RANDOM-TIME` | a WAL object | every journal in its header has released it |
+//! | `wal/RANDOM-TIME`, `express/RANDOM-TIME` | a WAL object | every journal in its header has released it, and no index item names it |
 //! | `state/JOURNAL/SLOT` | a checkpoint's state, if too big for its item | the checkpoint is trimmed |
+//! | `state/JOURNAL/SLOT.spare` | a second copy of the state at a merge point | the checkpoint is trimmed |
 //! | `segments/JOURNAL/TIME-RANDOM` | a segment | no index item has named it for a grace period |
 //! | `table/ID` | nothing: it names the bucket's table | always |
 
@@ -49,6 +52,7 @@ mod parse;
 pub use groups::*;
 pub use maintenance::*;
 pub use parse::*;
+use wadi_api::produce::ProducerId;
 
 use super::{JournalId, ReceiptId, TopicId};
 use crate::store::{Key, Query};
@@ -62,6 +66,7 @@ pub const BLOCK_SLOTS: u64 = 32;
 /// Transactions that check one item cancel each other, so neighbouring slots check different ones.
 pub const TRIM_GUARD_STRIPES: u64 = 16;
 const ONLY: &str = "-";
+const SPARE: &str = ".spare";
 
 pub fn sortable(number: u64) -> String {
     format!("{number:016x}")
@@ -110,6 +115,14 @@ pub fn state_objects(journal: JournalId) -> String {
 
 pub fn state_object(journal: JournalId, next_slot: u64) -> String {
     state_objects(journal) + &sortable(next_slot)
+}
+
+pub fn spare_state(journal: JournalId, next_slot: u64) -> String {
+    state_object(journal, next_slot) + SPARE
+}
+
+pub fn evicted(journal: JournalId, producer: ProducerId, slot: u64) -> Key {
+    Key::new(format!("evicted#{journal}#{:x}.{}", producer.id, producer.epoch), sortable(slot))
 }
 
 pub fn index(topic: TopicId, partition: u32, last_offset: u64) -> Key {

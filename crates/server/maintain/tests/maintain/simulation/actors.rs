@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
+use wadi_core::format::WalId;
+use wadi_sim::Bucket;
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -7,13 +9,15 @@ use wadi_api::fetch::Position;
 use wadi_api::produce::{Append, Payload};
 use wadi_api::{Code, Error, NewRecord};
 use wadi_core::produce::IdempotencyToken;
-use wadi_maintain::{Maintainer, Settings};
+use wadi_maintain::Maintainer;
 
 use super::{GRACE_MS, PARTITIONS, STORM_MS, Sim, TOPICS};
 use crate::stack::{fetch, sleep};
 
 fn expect_passing(topic: &str, error: &Error) {
-    let is_expected = error.code == Code::OffsetOutOfRange || (topic == "doomed" && error.code == Code::UnknownTopic);
+    let is_damage = error.code == Code::Damaged && ["wal/", "segments/"].iter().any(|kind| error.detail.contains(kind));
+    let is_expected =
+        error.code == Code::OffsetOutOfRange || is_damage || (topic == "doomed" && error.code == Code::UnknownTopic);
     assert!(error.retriable || is_expected, "{topic}: {error:?}");
 }
 
@@ -53,7 +57,7 @@ pub async fn produce(sim: Sim, mut rng: Rng) {
 /// Starts passes without waiting for the last, and freezes or kills some of them midway.
 pub async fn maintain(sim: Sim, mut rng: Rng) {
     while sim.is_storming() {
-        let mut settings = Settings::default();
+        let mut settings = sim.settings;
         settings.merge_slots = rng.u64(1..12);
         settings.segment_bytes = rng.usize(200..4000);
         settings.compaction_keys = rng.usize(4..40);
@@ -114,6 +118,26 @@ pub async fn delete(sim: Sim, mut rng: Rng) {
     }
 }
 
+/// Cuts an object short, and restores it some passes later. Nothing may be given up meanwhile.
+pub async fn damage(sim: Sim, mut rng: Rng) {
+    while sim.is_storming() {
+        sleep(rng.i64(0..3 * GRACE_MS)).await;
+        let mut objects = Vec::from_iter(sim.world.objects(Bucket::Standard));
+        // The newest are the ones that are still needed.
+        let prefix = ["wal/", "segments/"][rng.usize(..2)];
+        objects.retain(|(key, _)| key.starts_with(prefix));
+        objects.sort_by_key(|(key, _)| WalId::from_key(key).map(|id| -id.time_ms));
+        let Some((key, body)) = rng.choice(objects.iter().take(if prefix == "wal/" { 3 } else { usize::MAX })) else {
+            continue;
+        };
+        sim.world.set_object(Bucket::Standard, key, body.slice(..rng.usize(..body.len())));
+        sleep(rng.i64(0..2 * GRACE_MS)).await;
+        if sim.world.object(Bucket::Standard, key).is_some() {
+            sim.world.set_object(Bucket::Standard, key, body.clone());
+        }
+    }
+}
+
 pub type Table = BTreeMap<(u32, Bytes), Bytes>;
 
 /// Keeps a copy of the compacted topic, lagging by a good part of the tombstones' delay.
@@ -133,7 +157,7 @@ pub async fn follow_table(sim: Sim) -> Table {
                     *offset = fetched.next_offset;
                     sim.model.lock().observe("table", partition, &fetched, sim.world.now_ms());
                 }
-                Err(error) => assert!(error.retriable, "{error:?}"),
+                Err(error) => assert!(error.retriable || error.code == Code::Damaged, "{error:?}"),
             }
         }
         sleep(GRACE_MS).await;

@@ -27,7 +27,7 @@ const TOPICS: [(&str, &str); 7] = [
     ("express", r#""tier": "express""#),
     ("aged", r#""retention_ms": 90000"#),
     ("sized", r#""retention_bytes": 2000"#),
-    ("table", r#""cleanup": "compact", "tombstone_retention_ms": 120000"#),
+    ("table", r#""cleanup": "compact", "partitioner": "round_robin", "tombstone_retention_ms": 120000"#),
     ("doomed", r#""journals": 2"#),
 ];
 
@@ -36,13 +36,25 @@ struct Sim {
     world: World,
     model: Arc<Mutex<Model>>,
     reports: Arc<Mutex<Vec<Report>>>,
+    /// The sizes that the seed has shrunk.
+    settings: Settings,
+    journal_cache_bytes: usize,
 }
 
 impl Sim {
     fn log_on(&self, instance: &Instance) -> Log {
         let mut env = instance.env();
         env.express = Some(Arc::new(Quorum::new(instance.express_zones(), env.clock.clone())));
-        Log::new(env, Options { grace_ms: GRACE_MS, checkpoint_slots: 8, cache_bytes: 4096, ..Options::default() })
+        Log::new(
+            env,
+            Options {
+                grace_ms: GRACE_MS,
+                checkpoint_slots: 8,
+                cache_bytes: 4096,
+                journal_cache_bytes: self.journal_cache_bytes,
+                ..Options::default()
+            },
+        )
     }
 
     fn log(&self) -> Log {
@@ -57,7 +69,14 @@ impl Sim {
 /// Gives the trace's hash, and what the passes in the storm did.
 async fn simulate(seed: u64) -> (u64, Vec<Report>) {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let sim = Sim { world: World::new(seed), model: Arc::default(), reports: Arc::default() };
+    let mut settings = Settings::default();
+    if !seed.is_multiple_of(4) {
+        (settings.chunk_bytes, settings.run_bytes) = (rng.usize(20..200), rng.u64(1..400));
+        settings.transaction_items = rng.usize(1..8);
+    }
+    let journal_cache_bytes = [32 << 10, 48 << 20][rng.usize(..2)];
+    let sim =
+        Sim { world: World::new(seed), model: Arc::default(), reports: Arc::default(), settings, journal_cache_bytes };
     for (name, settings) in TOPICS {
         let settings = serde_json::from_str(&format!(r#"{{"partitions": {PARTITIONS}, {settings}}}"#)).unwrap();
         sim.log().create_topic(name, &settings).await.unwrap();
@@ -71,12 +90,17 @@ async fn simulate(seed: u64) -> (u64, Vec<Report>) {
     }
     actors.push(tokio::spawn(actors::browse(sim.clone(), rng.fork())));
     actors.push(tokio::spawn(actors::delete(sim.clone(), rng.fork())));
+    let damage = tokio::spawn(actors::damage(sim.clone(), rng.fork()));
     let follower = tokio::spawn(actors::follow_table(sim.clone()));
     for actor in actors {
         actor.await.unwrap();
     }
 
+    damage.await.unwrap();
     sim.world.set_faults(Faults::none());
+    // Maintenance joins runs, and so would hide an overlap from the check at the end.
+    let damaged = wadi_maintain::check(&sim.log()).await.unwrap().damaged;
+    assert!(damaged.is_empty(), "seed {seed}: {damaged:?}");
     let _ = sim.log().delete_topic("doomed").await;
     // Long enough for every frozen process and late write, and then for every sweep and delay.
     for _ in 0..90 {
