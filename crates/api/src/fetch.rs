@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Batch;
+use crate::batch::{Batch, RecordReader};
 use crate::{Record, Result, limits};
 
 /// Where to start reading.
@@ -67,7 +67,12 @@ pub struct Fetched {
 }
 
 impl Fetched {
-    /// Decodes the records from `offset` on.
+    /// The records from `offset` on, decoded one at a time.
+    pub fn reader(&self) -> RecordReader {
+        RecordReader::starting_at(self.offset, self.batches.iter().cloned())
+    }
+
+    /// Decodes all the records from `offset` on, which can take a thousand times the size of the batches.
     pub fn records(&self) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         for batch in &self.batches {

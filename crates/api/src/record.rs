@@ -84,6 +84,11 @@ impl Record {
     pub fn size(&self) -> usize {
         RecordRef::from(self).size()
     }
+
+    /// About how much memory it takes. Even an empty record or header takes some.
+    pub fn memory(&self) -> usize {
+        self.size() + size_of::<ConsumedRecord>() + self.headers.capacity() * size_of::<Header>()
+    }
 }
 
 pub(crate) fn check_limits<'a>(size: usize, header_keys: impl Iterator<Item = &'a str>, timestamp: i64) -> Result<()> {

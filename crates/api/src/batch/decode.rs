@@ -72,24 +72,31 @@ impl Decoded {
 
     /// Ends after the first error.
     pub fn records(&self) -> impl Iterator<Item = Result<RecordRef<'_>>> {
-        let mut input = Input(&self.payload);
-        let mut left = self.count;
-        std::iter::from_fn(move || {
-            let failure = match (left, input.0.is_empty()) {
-                (0, true) => return None,
-                (0, false) => format!("a batch holds more than the {} records that it counts", self.count),
-                (_, true) => format!("a batch holds fewer than the {} records that it counts", self.count),
-                (_, false) => match self.record(&mut input) {
-                    Some(record) => {
-                        left -= 1;
-                        return Some(Ok(record));
-                    }
-                    None => "a record's lengths do not add up, or a header's key is not UTF-8".into(),
-                },
-            };
-            (left, input) = (0, Input(&[]));
-            Some(Err(corrupt(failure)))
-        })
+        let mut cursor = Some(Cursor::default());
+        std::iter::from_fn(move || self.next_at(cursor.as_mut()?).inspect_err(|_| cursor = None).transpose())
+    }
+
+    pub(super) fn ends_at(&self, cursor: &Cursor) -> bool {
+        cursor.records == self.count && cursor.bytes == self.payload.len()
+    }
+
+    /// An error leaves the cursor where it was.
+    #[inline]
+    pub(super) fn next_at(&self, cursor: &mut Cursor) -> Result<Option<RecordRef<'_>>> {
+        let mut input = Input(&self.payload[cursor.bytes..]);
+        let failure = match (self.count - cursor.records, input.0.is_empty()) {
+            (0, true) => return Ok(None),
+            (0, false) => format!("a batch holds more than the {} records that it counts", self.count),
+            (_, true) => format!("a batch holds fewer than the {} records that it counts", self.count),
+            (_, false) => match self.record(&mut input) {
+                Some(record) => {
+                    *cursor = Cursor { records: cursor.records + 1, bytes: self.payload.len() - input.0.len() };
+                    return Ok(Some(record));
+                }
+                None => "a record's lengths do not add up, or a header's key is not UTF-8".into(),
+            },
+        };
+        Err(corrupt(failure))
     }
 
     fn record<'a>(&self, input: &mut Input<'a>) -> Option<RecordRef<'a>> {
@@ -105,14 +112,19 @@ impl Decoded {
         }
         body.0.is_empty().then_some(RecordRef { offset, timestamp, key, value, headers })
     }
+}
 
-    /// An owned form of one of this batch's records, sharing the batch's buffer.
-    pub(super) fn to_record(&self, record: &RecordRef) -> Record {
-        let share = |bytes: Option<&[u8]>| bytes.map(|bytes| self.payload.slice_ref(bytes));
-        let RecordRef { offset, timestamp, key, value, headers } = *record;
-        let headers = headers.iter().map(|(key, value)| Header { key: key.into(), value: share(value) }).collect();
-        Record { offset, timestamp, key: share(key), value: share(value), headers }
-    }
+/// How much of a [`Decoded`] has been read.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Cursor {
+    records: u32,
+    bytes: usize,
+}
+
+pub(super) fn to_record(record: &RecordRef, own: impl Fn(&[u8]) -> Bytes) -> Record {
+    let RecordRef { offset, timestamp, key, value, headers } = *record;
+    let headers = headers.iter().map(|(key, value)| Header { key: key.into(), value: value.map(&own) }).collect();
+    Record { offset, timestamp, key: key.map(&own), value: value.map(&own), headers }
 }
 
 struct Input<'a>(&'a [u8]);

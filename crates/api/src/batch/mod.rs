@@ -11,12 +11,14 @@
 mod builder;
 mod compression;
 mod decode;
+mod reader;
 
 use bytes::Bytes;
 
 pub use builder::BatchBuilder;
 pub use compression::Compression;
 pub use decode::{Decoded, HeadersRef, RecordRef};
+pub use reader::RecordReader;
 
 use crate::{Code, Error, Record, Result, limits};
 
@@ -175,9 +177,13 @@ impl Batch {
         })
     }
 
+    /// Every record at once, which can take hundreds of megabytes. A [`RecordReader`] makes one at a time.
     pub fn records(&self) -> Result<Vec<Record>> {
         let decoded = self.decode()?;
-        decoded.records().map(|record| Ok(decoded.to_record(&record?))).collect()
+        decoded
+            .records()
+            .map(|record| Ok(decode::to_record(&record?, |bytes| decoded.payload.slice_ref(bytes))))
+            .collect()
     }
 
     /// Checks all that a producer could get wrong, and gives the greatest timestamp.

@@ -6,6 +6,7 @@ mod fuzz;
 mod json_read;
 mod json_write;
 mod newer;
+mod reader;
 mod real_clients;
 mod routing;
 mod settings;
