@@ -60,11 +60,14 @@ def admin_heavily(admin: Function) -> None:
 
 
 def produce_heavily(produce: Function) -> None:
-    """Each limit in turn: bytes, records, and bytes once decompressed."""
+    """Each limit in turn: bytes, records, bytes once decompressed, and headers."""
     noise = random.Random(1)
     lines = b"".join(b'"%s"\n' % base64.b64encode(noise.randbytes(762)) for _ in range(4096))
     tiny = b'{"records":[%s]}' % b",".join(b'{"key":"%06d","value":"%013d"}' % (n, n) for n in range(100_000))
     packed = gzip.compress(b"".join(b'"%0157d"\n' % n for n in range(100_000)), 1)
+    record = b'{"value":"%s","headers":{%s}}' % (b"x" * 140, b",".join([b'"a":""'] * 5))
+    headed = gzip.compress(b'{"records":[%s]}' % b",".join([record] * 80_000), 1)
+    produce.request("POST", "/v1/topics/large/records", headed, {"content-encoding": "gzip"})
     for _ in range(4):
         produce.request("POST", "/v1/topics/large/records", lines, NDJSON)
         produce.request("POST", "/v1/topics/large/records", tiny)

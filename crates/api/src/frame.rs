@@ -34,13 +34,18 @@ pub fn encode<'a>(header: &impl Serialize, batches: impl Iterator<Item = &'a Bat
 
 /// The header of a frame, and the bytes after it.
 pub fn decode<H: DeserializeOwned>(frame: &Bytes) -> Result<(H, Bytes)> {
+    let (header, batches) = split(frame)?;
+    Ok((json::parse(header)?, batches))
+}
+
+fn split(frame: &Bytes) -> Result<(&[u8], Bytes)> {
     let split = || {
         let (length, rest) = frame.strip_prefix(PREFIX)?.split_first_chunk()?;
         rest.split_at_checked(u32::from_be_bytes(*length) as usize)
     };
     let (header, batches) =
         split().ok_or_else(|| Error::malformed("the body is not a version 1 Wadi frame, or is cut short"))?;
-    Ok((json::parse(header)?, frame.slice_ref(batches)))
+    Ok((header, frame.slice_ref(batches)))
 }
 
 fn take(rest: &mut Bytes, length: usize) -> Result<Bytes> {
@@ -106,7 +111,9 @@ pub fn encode_appends(appends: &[Append]) -> Result<Bytes> {
 }
 
 pub fn decode_appends(frame: &Bytes) -> Result<Vec<Append>> {
-    let (header, mut rest): (ProduceHeader, _) = decode(frame)?;
+    let (header, mut rest) = split(frame)?;
+    json::check_size(header, &[])?;
+    let header: ProduceHeader = json::parse(header)?;
     let count: usize = header.appends.iter().map(|append| append.batches.len().max(1)).sum();
     if count > limits::REQUEST_BATCHES {
         let most = limits::REQUEST_BATCHES;

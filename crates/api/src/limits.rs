@@ -14,6 +14,10 @@ pub const FETCH_BYTES: usize = 4 * MIB;
 pub const RECORD_BYTES: usize = MIB;
 /// Bounds the memory that a request of tiny JSON records takes once parsed.
 pub const REQUEST_RECORDS: usize = 100_000;
+/// The same for their headers.
+pub const REQUEST_HEADERS: usize = 400_000;
+/// The same for every other list, map and field in a request's JSON, or in a frame's header.
+pub const REQUEST_VALUES: usize = 250_000;
 /// Keeps a request's journal entry far below DynamoDB's 400 KB.
 pub const REQUEST_BATCHES: usize = 4_000;
 /// A journal takes two of a DynamoDB transaction's 100 items; four are left for guards.

@@ -41,7 +41,14 @@ impl Transaction {
             generation: Option<i32>,
             offsets: Option<Vec<crate::group::Offset>>,
         }
-        let Body { uploads, records, group, cursor, generation, offsets } = json::parse_request(body)?;
+        #[derive(Deserialize)]
+        struct RecordsOnly<'a> {
+            #[serde(borrow)]
+            records: Option<&'a RawValue>,
+        }
+        let RecordsOnly { records } = json::parse(body)?;
+        json::check_size(body, records.map_or("", RawValue::get).as_bytes())?;
+        let Body { uploads, records, group, cursor, generation, offsets } = json::parse_strictly(body)?;
         let commit = Commit { cursor, generation, offsets, ..Commit::default() };
         if group.is_none() && commit != Commit::default() {
             return Err(Error::invalid("cursor, generation and offsets need a group"));

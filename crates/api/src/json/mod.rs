@@ -1,7 +1,11 @@
 //! The JSON forms of records. A value is never re-encoded, so it comes back as the bytes that were sent.
 
 mod read;
+mod size;
 mod write;
+
+use std::fmt::Display;
+use std::io::Write;
 
 use bytes::Bytes;
 use serde::Deserialize;
@@ -10,6 +14,7 @@ use serde_json::error::Category;
 use serde_json::value::RawValue;
 
 pub use read::{CappedList, parse_ndjson, parse_record, parse_records};
+pub(crate) use size::check_size;
 pub use write::{ReplyBudget, write_fetched_fields, write_record, write_record_fields, write_text};
 
 use crate::{Error, Result, limits};
@@ -24,20 +29,28 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
         return Err(Error::invalid("expected an object, not a list"));
     }
     serde_json::from_str(text).map_err(|error| {
+        let (category, reason) = (error.classify(), shorten(&error));
+        drop(error);
         // Tracking the path is slow, so only a failed parse pays for it.
         let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
         let path = tracked.err().map(|error| error.path().to_string()).filter(|path| path != "." && path != "?");
-        let detail = shorten(&path.map_or_else(|| error.to_string(), |path| format!("{path}: {error}")));
-        match error.classify() {
+        let detail = shorten(&path.map(|path| format!("{path}: {reason}")).unwrap_or(reason));
+        match category {
             Category::Data => Error::invalid(detail),
             _ => Error::malformed(format!("malformed JSON: {detail}")),
         }
     })
 }
 
-/// [`parse`], which also refuses unknown fields in the types that requests share with replies, and that ignore them.
+/// [`parse`], which first bounds the size of what it builds, and refuses unknown fields.
 #[doc(hidden)]
 pub fn parse_request<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    check_size(body, &[])?;
+    parse_strictly(body)
+}
+
+/// Refuses unknown fields even in the types that requests share with replies, and that ignore them.
+pub(crate) fn parse_strictly<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     let mut unknown = None;
     let note = |path: Path| _ = unknown.get_or_insert_with(|| spell(&path));
     // Any other fault is for `parse` to explain.
@@ -56,7 +69,12 @@ fn spell(path: &Path) -> String {
 }
 
 /// Serde quotes the offending input, which can be megabytes long or hold control characters.
-fn shorten(detail: &str) -> String {
+fn shorten(detail: &impl Display) -> String {
+    let mut start = [0; 2048];
+    let mut rest = &mut start[..];
+    let _cut_short = write!(rest, "{detail}");
+    let unused = rest.len();
+    let detail = String::from_utf8_lossy(&start[..start.len() - unused]);
     let printable = |c: char| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c };
     let cut = detail.chars().nth(500).map(|_| '…');
     detail.chars().take(500).map(printable).chain(cut).collect()
@@ -92,14 +110,11 @@ pub fn is_too_deep(json: &[u8]) -> bool {
     {
         return false;
     }
-    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
-    json.iter().any(|byte| {
-        match (in_string, byte) {
-            (true, _) if escaped => escaped = false,
-            (true, b'\\') => escaped = true,
-            (_, b'"') => in_string = !in_string,
-            (false, b'[' | b'{') => depth += 1,
-            (false, b']' | b'}') => depth = depth.saturating_sub(1),
+    let mut depth = 0usize;
+    size::punctuation(json).any(|byte| {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
         depth > limits::JSON_DEPTH

@@ -19,6 +19,9 @@ use crate::{Error, Header, NewRecord, Result, limits};
 /// Reads `{"records": [...]}`. `topic` is the one in the path, if any.
 pub fn parse_records(body: &Bytes, topic: Option<&str>) -> Result<Append> {
     let Object(parsed): Object<Body> = parse(body)?;
+    let headers: usize = parsed.records.iter().map(|Object(fields)| fields.header_count()).sum();
+    check_count(headers, limits::REQUEST_HEADERS, "headers")?;
+    check_count(parsed.expected_offsets.len(), limits::REQUEST_BATCHES, "expected offsets")?;
     let mut current: Option<Arc<str>> = topic.map(Arc::from);
     let mut records = Vec::with_capacity(parsed.records.len());
     for (index, Object(fields)) in parsed.records.into_iter().enumerate() {
@@ -40,7 +43,7 @@ pub fn parse_records(body: &Bytes, topic: Option<&str>) -> Result<Append> {
         }
         records.push((topic, record));
     }
-    check_count(records.len())?;
+    check_count(records.len(), limits::REQUEST_RECORDS, "records")?;
     let expect = |Object(expected): Object<Expected>| {
         let unnamed = || Error::invalid("expected_offsets: an entry names no topic");
         let topic = expected.topic.or(topic.map(String::from)).ok_or_else(unnamed)?;
@@ -76,14 +79,14 @@ pub fn parse_ndjson(body: &Bytes) -> Result<Vec<NewRecord>> {
             error.detail = format!("line {}: {}", index + 1, error.detail);
             error
         })?);
-        check_count(records.len())?;
+        check_count(records.len(), limits::REQUEST_RECORDS, "records")?;
     }
     Ok(records)
 }
 
-fn check_count(records: usize) -> Result<()> {
-    if records > limits::REQUEST_RECORDS {
-        return Err(Error::too_large(format!("a request may hold at most {} records", limits::REQUEST_RECORDS)));
+fn check_count(count: usize, most: usize, things: &str) -> Result<()> {
+    if count > most {
+        return Err(Error::too_large(format!("a request may hold at most {most} {things}")));
     }
     Ok(())
 }
@@ -101,12 +104,18 @@ fn raw_value(raw: &RawValue, body: &Bytes) -> Result<Option<Bytes>> {
 struct Body<'a> {
     #[serde(borrow, deserialize_with = "capped_records")]
     records: Vec<Object<Fields<'a>>>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "capped_offsets")]
     expected_offsets: Vec<Object<Expected>>,
 }
 
-fn capped_records<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) -> Result<Vec<T>, D::Error> {
-    input.deserialize_seq(CappedList::new(limits::REQUEST_RECORDS, "a list"))
+fn capped_records<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Object<Fields<'de>>>, D::Error> {
+    let headers: fn(&Object<Fields>) -> usize = |Object(fields)| fields.header_count();
+    let list = CappedList::new(limits::REQUEST_RECORDS, "a list");
+    input.deserialize_seq(CappedList { weight: (headers, limits::REQUEST_HEADERS), ..list })
+}
+
+fn capped_offsets<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Object<Expected>>, D::Error> {
+    input.deserialize_seq(CappedList::new(limits::REQUEST_BATCHES, "a list"))
 }
 
 #[derive(Deserialize)]
@@ -158,6 +167,10 @@ struct Fields<'a> {
 }
 
 impl Fields<'_> {
+    fn header_count(&self) -> usize {
+        self.headers.as_ref().map_or(0, |headers| headers.0.len())
+    }
+
     fn into_record(self, body: &Bytes) -> Result<NewRecord> {
         if self.offset.is_some() {
             return Err(Error::invalid(
@@ -232,12 +245,14 @@ impl<'de: 'a, 'a> Deserialize<'de> for Headers<'a> {
 pub struct CappedList<T> {
     kept: Vec<T>,
     limit: usize,
+    /// Each element's weight, and how much more of it is kept.
+    weight: (fn(&T) -> usize, usize),
     expected: &'static str,
 }
 
 impl<T> CappedList<T> {
     pub fn new(limit: usize, expected: &'static str) -> Self {
-        Self { kept: Vec::new(), limit, expected }
+        Self { kept: Vec::new(), limit, weight: (|_| 0, 0), expected }
     }
 }
 
@@ -251,7 +266,11 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for CappedList<T> {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Vec<T>, A::Error> {
         while self.kept.len() <= self.limit {
             let Some(element) = list.next_element()? else { return Ok(self.kept) };
+            let (weigh, left) = self.weight;
+            let left = left.checked_sub(weigh(&element));
             self.kept.push(element);
+            let Some(left) = left else { break };
+            self.weight.1 = left;
         }
         while list.next_element::<IgnoredAny>()?.is_some() {}
         Ok(self.kept)

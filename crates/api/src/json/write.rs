@@ -27,6 +27,7 @@ pub fn write_fetched_fields(
     let (length, unspent) = (out.len(), *budget);
     write_within(out, fetched, format, budget).inspect_err(|_| {
         out.truncate(length);
+        out.shrink_to_fit();
         *budget = unspent;
     })
 }
@@ -41,7 +42,7 @@ fn write_within(out: &mut Vec<u8>, fetched: &Fetched, format: Format, budget: &m
             if record.offset < fetched.offset {
                 continue;
             }
-            let start = out.len();
+            let (start, capacity) = (out.len(), out.capacity());
             if budget.records > 0 {
                 if start > first {
                     out.push(b',');
@@ -51,6 +52,8 @@ fn write_within(out: &mut Vec<u8>, fetched: &Fetched, format: Format, budget: &m
             let size = out.len() - start;
             if budget.records == 0 || (size > budget.bytes && !budget.at_least_one) {
                 out.truncate(start);
+                // A reply has a buffer for each of up to a thousand partitions.
+                out.shrink_to(capacity);
                 next_offset = record.offset;
                 break 'batches;
             }

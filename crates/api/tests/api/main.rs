@@ -10,4 +10,5 @@ mod reader;
 mod real_clients;
 mod routing;
 mod settings;
+mod sizes;
 mod support;
