@@ -26,7 +26,9 @@ pub(crate) fn with_health(routes: Vec<Route>) -> impl Iterator<Item = Route> {
 }
 
 async fn health(call: Call) -> Result<Response> {
-    let app = &call.app;
+    let (app, env) = (&call.app, call.permit_anyone().env());
+    env.table.check_writable().await?;
+    env.objects.check_writable().await.map_err(|error| Error::unavailable(error.to_string()))?;
     Ok(reply::json(&serde_json::json!({"function": app.function, "version": VERSION, "now_ms": app.now_ms()})))
 }
 

@@ -73,4 +73,8 @@ pub trait ObjectStore: Send + Sync {
     async fn delete(&self, keys: &[String]) -> Result<(), ObjectError>;
     /// `prefix` is empty or ends in `/`; `token` is the previous page's `next`.
     async fn list(&self, prefix: &str, token: Option<String>) -> Result<ObjectPage, ObjectError>;
+    /// Fails while the store knows that it cannot write, as on a full disk. It calls no service.
+    async fn check_writable(&self) -> Result<(), ObjectError> {
+        Ok(())
+    }
 }

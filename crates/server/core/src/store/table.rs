@@ -172,4 +172,8 @@ pub trait Table: Send + Sync {
     async fn transact(&self, actions: Vec<Action>) -> Result<(), TableError>;
     /// Walks the whole table, strongly consistent and in no promised order.
     async fn scan(&self, after: Option<Key>) -> Result<Page, TableError>;
+    /// Fails while the table knows that it cannot write, as on a full disk. It calls no service.
+    async fn check_writable(&self) -> Result<(), TableError> {
+        Ok(())
+    }
 }

@@ -16,11 +16,13 @@ use parking_lot::Mutex;
 use wadi_core::store::{ObjectError, ObjectInfo, ObjectPage, ObjectStore};
 
 use crate::directory::{self, OBJECTS, OpenError};
+use crate::health::Health;
 
 const PAGE_KEYS_MAX: usize = 1000;
 
 pub struct FileStore {
     files: Arc<Files>,
+    health: Health,
     _lock: File,
 }
 
@@ -38,7 +40,8 @@ impl FileStore {
         let dir = dir.as_ref();
         let lock = directory::claim(dir, "objects")?;
         let files = Files::open(dir).map_err(OpenError::at(&dir.join(OBJECTS)))?;
-        Ok(Self { files: Arc::new(files), _lock: lock })
+        let health = Health::new(files.drafts.join("probe.draft"));
+        Ok(Self { files: Arc::new(files), health, _lock: lock })
     }
 
     async fn blocking<T: Send + 'static>(
@@ -147,8 +150,12 @@ impl Files {
 #[async_trait]
 impl ObjectStore for FileStore {
     async fn put(&self, key: &str, body: Bytes) -> Result<(), ObjectError> {
-        let key = key.to_owned();
-        self.blocking(move |files| files.put(key, &body)).await
+        let (is_valid, key) = (name::from_key(key).is_some(), key.to_owned());
+        let written = self.blocking(move |files| files.put(key, &body)).await;
+        if let (Err(ObjectError::Failed(cause)), true) = (&written, is_valid) {
+            self.health.note_failure(cause);
+        }
+        written
     }
 
     async fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Bytes, ObjectError> {
@@ -167,5 +174,9 @@ impl ObjectStore for FileStore {
     async fn list(&self, prefix: &str, token: Option<String>) -> Result<ObjectPage, ObjectError> {
         let prefix = prefix.to_owned();
         self.blocking(move |files| files.list(&prefix, token.as_deref())).await
+    }
+
+    async fn check_writable(&self) -> Result<(), ObjectError> {
+        self.health.check().await.map_err(ObjectError::Failed)
     }
 }

@@ -1,7 +1,11 @@
 //! The table, in redb.
 //!
-//! Reads run on the caller's thread: they come from redb's cache and never wait for the writer.
+//! Reads run on the caller's thread: they come from redb's cache and wait for the writer only while it opens the
+//! file again after a failure.
 
+mod file;
+#[cfg(test)]
+mod full_disk;
 mod stored;
 mod writer;
 
@@ -17,9 +21,11 @@ use tokio::sync::oneshot;
 use wadi_core::store::rules::{self, PAGE_BYTES_MAX};
 use wadi_core::store::{Action, Condition, Consistency, Item, Key, Page, Query, Table, TableError, Update};
 
+use self::file::TableFile;
 use self::stored::{EXPIRIES, ITEMS, StoredKey, failed};
 use self::writer::{Outcome, QueuedWrite, Write};
 use crate::directory::{self, OpenError, TABLE};
+use crate::health::Health;
 
 const CACHE_BYTES: usize = 64 << 20;
 
@@ -27,7 +33,7 @@ pub struct RedbTable {
     // Dropped in this order: the closed queue ends the writer, and the lock outlives the database.
     queue: mpsc::Sender<QueuedWrite>,
     _writer: Joined,
-    database: Arc<Database>,
+    file: Arc<TableFile>,
     _lock: File,
 }
 
@@ -47,12 +53,19 @@ impl RedbTable {
         if !path.try_exists().map_err(OpenError::at(&path))? {
             create(dir).map_err(OpenError::at(&path))?;
         }
-        let database = Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(&path);
-        let database = Arc::new(database.map_err(OpenError::at(&path))?);
-        let (queue, jobs) = mpsc::channel();
-        let shared = database.clone();
-        let writer = thread::Builder::new().name("wadi-table".into()).spawn(move || writer::run(&shared, &jobs));
-        Ok(Self { queue, _writer: Joined(Some(writer.map_err(OpenError::at(&path))?)), database, _lock: lock })
+        let absolute = std::path::absolute(&path).map_err(OpenError::at(&path))?;
+        let health = Health::new(absolute.with_extension("probe"));
+        let open =
+            move || Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(&absolute);
+        let file = TableFile::open(Box::new(open), health).map_err(OpenError::at(&path))?;
+        Self::start(file, lock).map_err(OpenError::at(&path))
+    }
+
+    fn start(file: TableFile, lock: File) -> std::io::Result<Self> {
+        let (file, (queue, jobs)) = (Arc::new(file), mpsc::channel());
+        let shared = file.clone();
+        let writer = thread::Builder::new().name("wadi-table".into()).spawn(move || writer::run(&shared, &jobs))?;
+        Ok(Self { queue, _writer: Joined(Some(writer)), file, _lock: lock })
     }
 
     async fn write(&self, write: Write) -> Outcome {
@@ -63,12 +76,15 @@ impl RedbTable {
         outcome.await.map_err(|_| stopped())?
     }
 
-    async fn snapshot(&self) -> Result<ReadOnlyTable<StoredKey, &'static [u8]>, TableError> {
+    async fn read<T>(&self, read: impl FnOnce(&Snapshot) -> Result<T, TableError>) -> Result<T, TableError> {
         // A caller that only reads would otherwise never let another task run.
         tokio::task::coop::consume_budget().await;
-        self.database.begin_read().map_err(failed)?.open_table(ITEMS).map_err(failed)
+        let database = self.file.database()?;
+        read(&database.begin_read().map_err(failed)?.open_table(ITEMS).map_err(failed)?)
     }
 }
+
+type Snapshot = ReadOnlyTable<StoredKey, &'static [u8]>;
 
 /// Builds the file under another name, so that a crash cannot leave half of one.
 fn create(dir: &Path) -> Result<(), redb::Error> {
@@ -107,7 +123,7 @@ fn page<'a>(entries: impl Iterator<Item = Entry<'a>>, limit: Option<usize>) -> R
 impl Table for RedbTable {
     async fn get(&self, key: &Key, _: Consistency) -> Result<Option<Item>, TableError> {
         rules::check_key(key)?;
-        stored::read(&self.snapshot().await?, key)
+        self.read(|items| stored::read(items, key)).await
     }
 
     async fn put(&self, key: &Key, item: Item, condition: Condition) -> Result<(), TableError> {
@@ -125,10 +141,12 @@ impl Table for RedbTable {
     async fn query(&self, query: &Query) -> Result<Page, TableError> {
         rules::check_query(query)?;
         let Some((start, end)) = rules::remaining(query) else { return Ok(Page::default()) };
-        let items = self.snapshot().await?;
-        let entries = items.range((start.as_ref().map(stored::parts), end.as_ref().map(stored::parts)));
-        let entries = entries.map_err(failed)?;
-        if query.descending { page(entries.rev(), query.limit) } else { page(entries, query.limit) }
+        let range = (start.as_ref().map(stored::parts), end.as_ref().map(stored::parts));
+        let read = |items: &Snapshot| {
+            let entries = items.range(range).map_err(failed)?;
+            if query.descending { page(entries.rev(), query.limit) } else { page(entries, query.limit) }
+        };
+        self.read(read).await
     }
 
     async fn transact(&self, actions: Vec<Action>) -> Result<(), TableError> {
@@ -136,8 +154,11 @@ impl Table for RedbTable {
     }
 
     async fn scan(&self, after: Option<Key>) -> Result<Page, TableError> {
-        let items = self.snapshot().await?;
         let start = after.as_ref().map_or(Bound::Unbounded, |key| Bound::Excluded(stored::parts(key)));
-        page(items.range((start, Bound::Unbounded)).map_err(failed)?, None)
+        self.read(|items| page(items.range((start, Bound::Unbounded)).map_err(failed)?, None)).await
+    }
+
+    async fn check_writable(&self) -> Result<(), TableError> {
+        self.file.check_writable().await
     }
 }

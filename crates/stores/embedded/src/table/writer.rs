@@ -10,6 +10,7 @@ use wadi_core::env::{Clock, SystemClock};
 use wadi_core::store::rules::{self, Effect};
 use wadi_core::store::{Action, EXPIRES, Item, Key, TableError};
 
+use super::file::{REST, TableFile};
 use super::stored::{self, EXPIRIES, ExpiryKey, ITEMS, StoredKey, failed};
 
 const GROUP_WRITES_MAX: usize = 1024;
@@ -35,18 +36,20 @@ pub type Outcome = Result<Option<Item>, TableError>;
 pub type QueuedWrite = (Write, oneshot::Sender<Outcome>);
 
 /// Returns when the queue is closed and empty.
-pub fn run(database: &Database, queue: &Receiver<QueuedWrite>) {
+pub fn run(file: &TableFile, queue: &Receiver<QueuedWrite>) {
     let mut next_sweep = Instant::now();
     loop {
         if Instant::now() >= next_sweep {
-            let swept = commit(database, |tables| tables.sweep(SystemClock.now_ms() / 1000));
+            let swept = file.write(|database| commit(database, |tables| tables.sweep(SystemClock.now_ms() / 1000)));
             if let Err(error) = &swept {
                 tracing::warn!(%error, "cannot delete expired items");
             }
             next_sweep = Instant::now() + if swept == Ok(SWEEP_ITEMS_MAX) { Duration::ZERO } else { SWEEP_PERIOD };
         }
-        match queue.recv_timeout(next_sweep.saturating_duration_since(Instant::now())) {
-            Ok(first) => serve(database, once(first).chain(queue.try_iter()).take(GROUP_WRITES_MAX).collect()),
+        // Reads and health must come back even if nobody writes.
+        let period = if file.recover().is_ok() { SWEEP_PERIOD } else { REST };
+        match queue.recv_timeout(next_sweep.saturating_duration_since(Instant::now()).min(period)) {
+            Ok(first) => serve(file, once(first).chain(queue.try_iter()).take(GROUP_WRITES_MAX).collect()),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
@@ -54,9 +57,9 @@ pub fn run(database: &Database, queue: &Receiver<QueuedWrite>) {
 }
 
 /// Even a failed condition waits for the sync, since it may rest on an earlier write of the group.
-fn serve(database: &Database, jobs: Vec<QueuedWrite>) {
-    let outcomes = commit(database, |tables| jobs.iter().map(|(write, _)| tables.apply(write)).collect())
-        .unwrap_or_else(|error| vec![Err(error); jobs.len()]);
+fn serve(file: &TableFile, jobs: Vec<QueuedWrite>) {
+    let apply = |tables: &mut Tables| jobs.iter().map(|(write, _)| tables.apply(write)).collect();
+    let outcomes = file.write(|database| commit(database, apply)).unwrap_or_else(|error| vec![Err(error); jobs.len()]);
     for ((_, reply), outcome) in jobs.into_iter().zip(outcomes) {
         let _unheard = reply.send(outcome);
     }
@@ -160,11 +163,12 @@ mod tests {
     use wadi_core::store::{Condition, Update};
 
     use super::*;
+    use crate::health::Health;
 
     /// Once it has a channel, each sync sends a means to settle it, and waits.
-    #[derive(Debug, Default)]
+    #[derive(Clone, Debug, Default)]
     struct Disk {
-        memory: InMemoryBackend,
+        memory: Arc<InMemoryBackend>,
         syncs: Arc<Mutex<Option<mpsc::Sender<mpsc::Sender<()>>>>>,
     }
 
@@ -197,8 +201,9 @@ mod tests {
     fn queued_writes_share_a_sync_and_are_neither_answered_nor_seen_before_it() {
         let (disk, key) = (Disk::default(), Key::new("p", "s"));
         let watch = disk.syncs.clone();
-        let database = Arc::new(Database::builder().create_with_backend(disk).unwrap());
-        commit(&database, |tables| tables.replace(&key, None, Some(&Item::default()))).unwrap();
+        let open = Box::new(move || Database::builder().create_with_backend(disk.clone()));
+        let file = Arc::new(TableFile::open(open, Health::new("unused".into())).unwrap());
+        commit(&file.database().unwrap(), |tables| tables.replace(&key, None, Some(&Item::default()))).unwrap();
         let (sender, syncs) = mpsc::channel();
         *watch.lock() = Some(sender);
         let (queue, jobs) = mpsc::channel();
@@ -209,11 +214,11 @@ mod tests {
             outcome
         };
         let count = || {
-            let items = database.begin_read().unwrap().open_table(ITEMS).unwrap();
+            let items = file.database().unwrap().begin_read().unwrap().open_table(ITEMS).unwrap();
             stored::read(&items, &key).unwrap().unwrap().number("n")
         };
         let mut outcomes: Vec<_> = (0..50).map(|_| add()).collect();
-        let shared = database.clone();
+        let shared = file.clone();
         std::thread::spawn(move || run(&shared, &jobs));
 
         let sync = syncs.recv().unwrap();
