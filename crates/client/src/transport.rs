@@ -55,7 +55,8 @@ impl Http {
             // A request in flight gets a connection, and so a congestion window, of its own.
             .http1_only()
             .connect_timeout(Duration::from_secs(10))
-            .pool_idle_timeout(Duration::from_secs(50))
+            // `wadi dev` closes an idle connection after 30 s, and a request sent just then would be in doubt.
+            .pool_idle_timeout(Duration::from_secs(25))
             .redirect(reqwest::redirect::Policy::none());
         if is_loopback(first_hop) {
             builder = builder.no_proxy();

@@ -18,7 +18,7 @@ pub use options::{ConsumerOptions, OutOfRange};
 use crate::Client;
 use partition::{Key, PartitionState};
 
-/// `poll` decodes no further batch once it holds this much.
+/// `poll` decodes no further record once it holds this much.
 const POLL_BYTES: usize = 1024 * 1024;
 
 struct CompletedFetch {

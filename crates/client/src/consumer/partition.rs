@@ -1,10 +1,9 @@
 //! A consumer's position in one partition.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use wadi_api::batch::Batch;
+use wadi_api::batch::RecordReader;
 use wadi_api::fetch::{Fetched, PartitionReply, Position};
 use wadi_api::record::ConsumedRecord;
 use wadi_api::{Error, Result};
@@ -29,7 +28,7 @@ pub(super) struct PartitionState {
     pub failing: Option<(Instant, u32)>,
     pub not_before: Option<Instant>,
     /// Fetched, and decoded only as they are handed out: a reply can be a thousand times larger once decompressed.
-    batches: VecDeque<Batch>,
+    reader: RecordReader,
 }
 
 impl PartitionState {
@@ -44,7 +43,7 @@ impl PartitionState {
             fetching: false,
             failing: None,
             not_before: None,
-            batches: VecDeque::new(),
+            reader: RecordReader::new(),
         }
     }
 
@@ -62,7 +61,7 @@ impl PartitionState {
     }
 
     pub fn has_records(&self) -> bool {
-        !self.batches.is_empty()
+        !self.reader.is_empty()
     }
 
     /// Refuses a reply from another topic of the same name.
@@ -80,20 +79,21 @@ impl PartitionState {
         self.position = Some(fetched.offset);
         self.fetch_from = Position::Offset(fetched.next_offset);
         (self.end_offset, self.failing, self.not_before) = (Some(fetched.end_offset), None, None);
-        self.batches = fetched.batches.into();
+        self.reader = fetched.reader();
         self.skip_gap();
     }
 
-    /// Decodes one batch into `out`. One that cannot be read stays, so that it is never passed over unseen.
+    /// Decodes one record into `out`, and gives its memory.
     pub fn drain(&mut self, (topic, partition): &Key, out: &mut Vec<ConsumedRecord>) -> Result<usize> {
-        let Some(batch) = self.batches.front() else { return Ok(0) };
-        let wanted = self.position.unwrap_or(0)..self.stop_at.unwrap_or(u64::MAX);
-        let records = batch.records().map_err(|error| error.at(topic, *partition))?;
-        let bytes = records.iter().map(|record| record.size() + size_of::<ConsumedRecord>()).sum();
-        let records = records.into_iter().filter(|record| wanted.contains(&record.offset));
-        out.extend(records.map(|record| ConsumedRecord { topic: topic.clone(), partition: *partition, record }));
-        self.position = Some(batch.next_offset().min(wanted.end).max(wanted.start));
-        self.batches.pop_front();
+        let record = self.reader.next_record().map_err(|error| error.at(topic, *partition))?;
+        let mut bytes = 0;
+        match record.filter(|record| self.stop_at.is_none_or(|end| record.offset < end)) {
+            Some(record) => {
+                (self.position, bytes) = (Some(record.offset + 1), record.memory());
+                out.push(ConsumedRecord { topic: topic.clone(), partition: *partition, record });
+            }
+            None => self.reader = RecordReader::new(),
+        }
         self.skip_gap();
         Ok(bytes)
     }

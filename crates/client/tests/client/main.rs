@@ -2,6 +2,7 @@
 
 mod calls;
 mod consumer;
+mod consumer_memory;
 mod groups;
 mod network;
 mod producer;

@@ -125,7 +125,7 @@ impl Parquet {
 
     pub fn write(&mut self, records: Vec<ConsumedRecord>) -> Result<()> {
         for row in records {
-            self.bytes += size_of::<ConsumedRecord>() + row.record.size();
+            self.bytes += row.record.memory();
             self.rows.push(row);
             if self.bytes >= GROUP_BYTES {
                 self.write_group()?;
@@ -138,5 +138,21 @@ impl Parquet {
         self.write_group()?;
         self.writer.close()?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wadi_api::Record;
+
+    use super::*;
+
+    #[test]
+    fn empty_headers_fill_a_row_group() {
+        let record = Record { headers: vec![Header { key: String::new(), value: None }; 1_000], ..Record::default() };
+        let mut parquet = Parquet::new(Box::new(std::io::sink())).unwrap();
+        parquet.bytes = GROUP_BYTES - 10_000;
+        parquet.write(vec![ConsumedRecord { topic: "t".into(), partition: 0, record }]).unwrap();
+        assert_eq!(parquet.writer.flushed_row_groups().len(), 1);
     }
 }

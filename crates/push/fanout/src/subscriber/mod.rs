@@ -17,6 +17,7 @@ mod topic;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use wadi_api::fetch::{FetchRequest, PartitionRequest, Position};
@@ -32,6 +33,9 @@ use crate::stream::Source;
 use pull::{Check, Pulled};
 use reader::StreamReader;
 use topic::{PartitionState, Topic};
+
+/// No further record is decoded once this much is ready.
+const POLL_BYTES: usize = 1024 * 1024;
 
 /// How a subscriber's records have come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +59,8 @@ pub struct Subscriber {
     options: SubscriberOptions,
     reader: Option<StreamReader>,
     topics: BTreeMap<String, Topic>,
+    /// The stream's records, taken from the reader and not yet unpacked.
+    pushed: VecDeque<Bytes>,
     ready: VecDeque<ConsumedRecord>,
     checks: BTreeMap<String, Check>,
     next_check: Instant,
@@ -78,6 +84,7 @@ impl Subscriber {
             options,
             reader: None,
             topics: BTreeMap::new(),
+            pushed: VecDeque::new(),
             ready: VecDeque::new(),
             checks: BTreeMap::new(),
             pulling: JoinSet::new(),

@@ -15,7 +15,7 @@ use super::retry::{PAUSE, retried};
 use super::shard::{Message, ShardReader};
 use crate::stream::{Shard, Source, Start};
 
-/// Events that wait for the caller. Beyond these, Kinesis holds the backlog.
+/// Messages that wait for the caller. Beyond these, Kinesis holds the backlog.
 const BUFFERED_MESSAGES: usize = 16;
 
 pub struct StreamReader {

@@ -5,11 +5,11 @@ use tokio::time::{Instant, sleep_until};
 use wadi_api::fetch::FetchRequest;
 use wadi_api::{Code, Error, Result};
 
-use super::Subscriber;
 use super::pull::{self, Check, Pulled};
 use super::reader::{self, StreamReader};
 use super::shard::Message;
 use super::topic::Disposition;
+use super::{POLL_BYTES, Subscriber};
 use crate::aggregate;
 use crate::envelope::Envelope;
 
@@ -44,16 +44,22 @@ impl Subscriber {
             return self.handle_pull(check, pulled);
         }
         for topic in self.topics.values_mut() {
-            if let Some(records) = topic.next_fetched()? {
+            let records = topic.next_fetched()?;
+            if !records.is_empty() {
                 self.arrivals.fetched += records.len() as u64;
                 self.ready.extend(records);
                 return Ok(());
             }
         }
         // Only those that wait now, so that a busy stream cannot put off a fetch for ever.
-        for _ in 0..self.connect().await?.messages.len() {
+        let waiting = if self.pushed.is_empty() { self.connect().await?.messages.len() } else { 0 };
+        for _ in 0..waiting {
             let message = self.reader.as_mut().and_then(|reader| reader.messages.try_recv().ok());
             self.handle_message(message)?;
+        }
+        self.unpack_pushed();
+        if !self.pushed.is_empty() {
+            return Ok(());
         }
         if Instant::now() >= self.next_check {
             self.next_check = Instant::now() + self.options.check_every;
@@ -73,7 +79,7 @@ impl Subscriber {
 
     fn handle_message(&mut self, message: Option<Message>) -> Result<()> {
         match message.unwrap_or_else(|| Message::Failed(reader::stopped())) {
-            Message::Records(records) => records.into_iter().for_each(|data| self.unpack(data)),
+            Message::Records(records) => self.pushed.extend(records),
             Message::Joined(_) => self.schedule_checks(Check::CatchUp),
             Message::Retrying(error) => tracing::warn!("{error}; fetching until the stream is back"),
             Message::Failed(error) => {
@@ -82,6 +88,15 @@ impl Subscriber {
             }
         }
         Ok(())
+    }
+
+    fn unpack_pushed(&mut self) {
+        let mut bytes = 0;
+        while let Some(data) = self.pushed.pop_front_if(|_| bytes < POLL_BYTES) {
+            let before = self.ready.len();
+            self.unpack(data);
+            bytes += self.ready.range(before..).map(|consumed| consumed.record.memory()).sum::<usize>();
+        }
     }
 
     fn unpack(&mut self, data: Bytes) {

@@ -18,6 +18,8 @@ const AFTER_FAILED_CALL: Duration = Duration::from_millis(1_100);
 const AFTER_SUCCESSFUL_CALL: Duration = Duration::from_millis(5_100);
 /// An idle shard still sends empty events, so this much silence is a dead connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// An event is cut into messages of about this size, so that a bound on their number is one on bytes.
+const MESSAGE_BYTES: usize = 1 << 20;
 
 /// What the tasks that read the stream tell the subscriber.
 pub enum Message {
@@ -87,8 +89,13 @@ impl ShardReader {
             let event = timeout(IDLE_TIMEOUT, subscription.next()).await;
             let event = event.map_err(|_| Error::unavailable(format!("{shard} sent nothing for {IDLE_TIMEOUT:?}")))?;
             let Some(event) = event.transpose()? else { return Ok(None) };
-            if !event.records.is_empty() {
-                self.send(Message::Records(event.records)).await;
+            let mut records = event.records.into_iter().peekable();
+            while records.peek().is_some() {
+                let mut bytes = 0;
+                let some = std::iter::from_fn(|| {
+                    records.next_if(|_| bytes < MESSAGE_BYTES).inspect(|data| bytes += data.len())
+                });
+                self.send(Message::Records(some.collect())).await;
             }
             *healthy = Instant::now();
             match event.continuation {

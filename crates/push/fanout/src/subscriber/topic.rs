@@ -1,14 +1,14 @@
 //! A subscriber's position in one topic, and what it must fetch. No I/O.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use wadi_api::batch::Batch;
+use wadi_api::batch::RecordReader;
 use wadi_api::fetch::{Fetched, PartitionRequest, Position};
 use wadi_api::record::ConsumedRecord;
 use wadi_api::topic::TopicDescription;
-use wadi_api::{Error, Record, Result};
+use wadi_api::{Error, Result};
 
+use super::POLL_BYTES;
 use crate::envelope::Envelope;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub struct PartitionState {
     /// The end at the last routine check.
     due: u64,
     /// Fetched and not yet decoded, with the offset after them.
-    fetched: Option<(VecDeque<Batch>, u64)>,
+    fetched: Option<(RecordReader, u64)>,
 }
 
 impl PartitionState {
@@ -124,27 +124,27 @@ impl Topic {
         state.next = state.next.max(fetched.offset);
         // Anyone who can write to the stream can name an offset that the log will never reach.
         state.fetch_to = state.fetch_to.min(fetched.end_offset);
-        state.fetched = Some((fetched.batches.into(), fetched.next_offset));
+        state.fetched = Some((RecordReader::starting_at(state.next, fetched.batches), fetched.next_offset));
     }
 
-    /// Decodes one fetched batch, since a whole reply can be huge once decompressed. `None` if there is no more.
-    pub fn next_fetched(&mut self) -> Result<Option<Vec<ConsumedRecord>>> {
+    /// Decodes a poll's worth of what was fetched, since a whole reply can be huge once decompressed.
+    pub fn next_fetched(&mut self) -> Result<Vec<ConsumedRecord>> {
+        let (mut records, mut bytes) = (Vec::new(), 0);
         for (partition, state) in (0..).zip(&mut self.states) {
-            let Some((batches, next_offset)) = &mut state.fetched else { continue };
-            let Some(batch) = batches.front() else {
-                let next_offset = *next_offset;
-                state.fetched = None;
-                state.advance(next_offset);
-                continue;
-            };
-            let mut records = batch.records().map_err(|error| error.at(&self.name, partition))?;
-            let next_offset = batch.next_offset();
-            batches.pop_front();
-            records.retain(|record| record.offset >= state.next);
-            state.advance(next_offset);
-            let consumed = |record: Record| ConsumedRecord { topic: self.name.clone(), partition, record };
-            return Ok(Some(records.into_iter().map(consumed).collect()));
+            while let Some((reader, next_offset)) = state.fetched.as_mut().filter(|_| bytes < POLL_BYTES) {
+                let mut next = *next_offset;
+                match reader.next_record() {
+                    Ok(Some(record)) => {
+                        (next, bytes) = (record.offset + 1, bytes + record.memory());
+                        records.push(ConsumedRecord { topic: self.name.clone(), partition, record });
+                    }
+                    Ok(None) => state.fetched = None,
+                    Err(error) if records.is_empty() => return Err(error.at(&self.name, partition)),
+                    Err(_) => return Ok(records),
+                }
+                state.advance(next);
+            }
         }
-        Ok(None)
+        Ok(records)
     }
 }

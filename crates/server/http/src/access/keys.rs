@@ -3,7 +3,6 @@
 //! A key reads `wadi_NAME_SECRET`. The item `keys` / NAME holds its grants and its SHA-256. The secret is 256 random
 //! bits, so a slow hash would add nothing.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use lru::LruCache;
@@ -22,7 +21,9 @@ use super::grant::Grant;
 
 /// A revoked key starts no request on any instance after this long.
 pub const REVOCATION_MS: i64 = 10_000;
-const CACHED_KEYS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const CACHE_BYTES: usize = 2 << 20;
+/// What a cached key takes besides its grants, if its name is the longest.
+const KEY_BYTES: usize = 1024;
 /// With an operation's 25 s, this leaves time to answer within a function's 30 s.
 const LOOKUP_MS: i64 = 3_000;
 const CHANGE_MS: i64 = 20_000;
@@ -53,6 +54,7 @@ pub(super) struct ValidKey {
     pub expires_ms: Option<i64>,
     hash: [u8; 32],
     read_ms: i64,
+    bytes: usize,
 }
 
 pub(super) fn hash(secret: &str) -> [u8; 32] {
@@ -72,7 +74,7 @@ pub struct KeyStore {
 impl KeyStore {
     /// Uses the table, clock and randomness, and never the object store.
     pub fn new(env: Env) -> Self {
-        Self { env, cache: Mutex::new(LruCache::new(CACHED_KEYS)) }
+        Self { env, cache: Mutex::new(LruCache::unbounded()) }
     }
 
     pub async fn create(&self, new: &NewKey) -> Result<ApiKey> {
@@ -140,8 +142,16 @@ impl KeyStore {
         let StoredKey { hash, allow, expires_ms, .. } = StoredKey::from_item(key, &item)?;
         // An action from a later release grants nothing in this one.
         let grants = allow.iter().filter_map(|grant| Grant::parse(grant).ok()).collect();
-        let valid = Arc::new(ValidKey { name: key.sk.clone(), grants, expires_ms, hash, read_ms });
-        self.cache.lock().put(key.sk.clone(), valid.clone());
+        let bytes = KEY_BYTES + allow.iter().map(|grant| size_of::<Grant>() + grant.len()).sum::<usize>();
+        let valid = Arc::new(ValidKey { name: key.sk.clone(), grants, expires_ms, hash, read_ms, bytes });
+        let mut cache = self.cache.lock();
+        cache.put(key.sk.clone(), valid.clone());
+        let mut held: usize = cache.iter().map(|(_, valid)| valid.bytes).sum();
+        while held > CACHE_BYTES
+            && let Some((_, evicted)) = cache.pop_lru()
+        {
+            held -= evicted.bytes;
+        }
         Ok(Some(valid))
     }
 

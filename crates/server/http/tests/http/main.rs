@@ -4,6 +4,7 @@ mod document;
 mod events;
 mod fetch;
 mod groups;
+mod key_cache;
 mod logs;
 mod produce;
 mod rest_proxy;
