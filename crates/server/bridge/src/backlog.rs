@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wadi_api::Result;
 use wadi_core::format::keys;
-use wadi_core::store::{Item, Key};
+use wadi_core::store::{Item, Key, Query};
 use wadi_core::topics::Topic;
 use wadi_core::{concurrently, try_concurrently};
 
@@ -29,8 +29,11 @@ impl Bridge {
         let (env, stream) = (self.log.env(), self.sink.name());
         // Cursors first: one whose topic is missing from a later listing is certainly an orphan.
         let cursors: BTreeMap<Key, Item> = env.query_items(keys::bridge_cursors(stream)).await?.into_iter().collect();
-        let topics = self.log.list_topics().await?;
-        if sweep && let Err(error) = self.sweep(&cursors, &topics).await {
+        let catalog = self.log.in_time(async { Ok(env.query_items(Query::all(keys::TOPICS)).await?) }).await?;
+        let mut topics: Vec<Topic> = catalog.iter().filter_map(|(key, item)| Topic::parse(key, item).ok()).collect();
+        let is_whole = topics.len() == catalog.len();
+        topics.retain(|topic| topic.deleted_ms.is_none());
+        if sweep && let Err(error) = self.sweep(&cursors, &topics, is_whole).await {
             tracing::warn!(%error, "cannot sweep the bridge's cursors");
         }
         let pushed: Vec<&Topic> = topics.iter().filter(|topic| topic.config.fanout).collect();
@@ -51,13 +54,14 @@ impl Bridge {
         Ok(BacklogScan { behind: concurrently(PARALLEL_CALLS, looks).await.into_iter().flatten().collect(), rest_ms })
     }
 
-    /// A topic whose fan-out is off keeps its place.
-    async fn sweep(&self, cursors: &BTreeMap<Key, Item>, topics: &[Topic]) -> Result<()> {
+    /// A topic whose fan-out is off keeps its place. Unless the listing is whole, any cursor may be that of a topic
+    /// that cannot be read.
+    async fn sweep(&self, cursors: &BTreeMap<Key, Item>, topics: &[Topic], is_whole: bool) -> Result<()> {
         let env = self.log.env();
         let live: &BTreeSet<Key> =
             &topics.iter().map(|topic| keys::bridge_cursor(self.sink.name(), topic.id)).collect();
         let calls = cursors.iter().map(|(key, item)| async move {
-            match live.contains(key) {
+            match live.contains(key) || !is_whole {
                 true => cursor::keep(env, key, item).await,
                 false => Ok(env.delete_item(key).await?),
             }

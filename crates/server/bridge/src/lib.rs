@@ -10,6 +10,7 @@ mod buffer;
 mod cursor;
 mod event;
 mod publisher;
+mod room;
 mod run;
 
 use std::sync::Arc;

@@ -11,11 +11,14 @@ use wadi_fanout::stream::{PUT_BYTES, PUT_RECORDS};
 use crate::Bridge;
 use crate::buffer::PartitionBuffer;
 use crate::cursor::Cursor;
+use crate::room::Share;
 use crate::run::RunBudget;
 
 /// A crash repeats about this much.
 const SAVE_MS: i64 = 2_000;
 const WAIT_MS: i64 = 1_000;
+/// The time between looks at a quiet topic, when too many are busy for long polls.
+const CROWDED_WAIT_MS: u64 = 100;
 pub const PUT_MS: i64 = 4_000;
 /// After this long with only failures, the topic is left to a later run.
 const STUCK_MS: i64 = 10_000;
@@ -30,6 +33,7 @@ pub struct TopicPublisher<'a> {
     topic: Arc<Topic>,
     cursor: &'a mut Cursor,
     buffers: Vec<PartitionBuffer>,
+    share: Share<'a>,
     /// When the stream last confirmed something, or else the start.
     active_ms: i64,
     lag_ms: i64,
@@ -41,7 +45,18 @@ impl<'a> TopicPublisher<'a> {
     pub fn new(bridge: &'a Bridge, budget: &'a RunBudget, topic: Arc<Topic>, cursor: &'a mut Cursor) -> Self {
         let env = bridge.log.env();
         let (buffers, active_ms) = (Vec::new(), env.now_ms());
-        Self { bridge, env, budget, topic, cursor, buffers, active_ms, lag_ms: i64::MIN, failure: None }
+        Self {
+            bridge,
+            env,
+            budget,
+            topic,
+            cursor,
+            buffers,
+            share: budget.room.share(),
+            active_ms,
+            lag_ms: i64::MIN,
+            failure: None,
+        }
     }
 
     /// Leaves the confirmed offsets in the cursor, for the caller to save as it releases the lease.
@@ -111,21 +126,22 @@ impl<'a> TopicPublisher<'a> {
             position: Position::Offset(buffer.next),
         };
         let empty = working().filter(|(_, buffer)| !buffer.has_records() && due(buffer));
-        let request = FetchRequest {
+        let mut request = FetchRequest {
             max_bytes: self.budget.fetch_bytes(),
             wait_ms: next_turn_ms.unwrap_or(self.idle_left_ms()).min(WAIT_MS) as u64,
             ..FetchRequest::new(empty.map(ask).collect())
         };
-        let held: usize = self.buffers.iter().map(PartitionBuffer::held_bytes).sum();
-        if request.partitions.is_empty() || held >= FETCHES_HELD * request.max_bytes {
+        let held = self.release_room();
+        if request.partitions.is_empty() || held >= FETCHES_HELD * request.max_bytes || !self.share.grow().await {
             let Some(next_turn_ms) = next_turn_ms else { return Ok(false) };
             self.env.sleep_ms(next_turn_ms.min(WAIT_MS)).await;
             return Ok(true);
         }
 
+        let pause_ms = if self.budget.is_crowded() { std::mem::take(&mut request.wait_ms) } else { 0 };
         let log = &self.bridge.log;
         // A look afterwards shows whether the topic has been replaced, has grown, or is no longer pushed.
-        let fetched = async { Ok::<_, Error>((log.fetch(&request).await?, log.reload_topic(&self.topic.name).await?)) };
+        let fetched = async { Ok::<_, Error>((self.read(&request).await?, log.reload_topic(&self.topic.name).await?)) };
         match fetched.await {
             Ok((replies, topic)) if topic.id == self.topic.id && topic.config.fanout => {
                 self.topic = topic;
@@ -139,7 +155,34 @@ impl<'a> TopicPublisher<'a> {
             }
             Err(error) => return Err(error),
         }
+        if self.release_room() == 0 && pause_ms > 0 {
+            self.env.sleep_ms(pause_ms.min(CROWDED_WAIT_MS) as i64).await;
+        }
         Ok(true)
+    }
+
+    /// One damaged journal fails every partition that is asked for with it, so each journal is then asked alone.
+    async fn read(&self, request: &FetchRequest) -> Result<Vec<PartitionReply>> {
+        let (log, config) = (&self.bridge.log, &self.topic.config);
+        let replies = log.fetch(request).await?;
+        if !replies.iter().all(|reply| reply.result.as_ref().is_err_and(|error| error.code == Code::Damaged)) {
+            return Ok(replies);
+        }
+        let mut apart = Vec::new();
+        for journal in 0..config.journals {
+            let own = request.partitions.iter().filter(|asked| config.journal_of(asked.partition) == journal);
+            apart.extend(
+                log.fetch(&FetchRequest { max_records: 0, ..FetchRequest::new(own.cloned().collect()) }).await?,
+            );
+        }
+        Ok(if apart.iter().any(|reply| reply.result.is_err()) { apart } else { replies })
+    }
+
+    /// Gives back the room that the buffers do not need, and says how much they hold.
+    fn release_room(&mut self) -> usize {
+        let held = self.buffers.iter().map(PartitionBuffer::held_bytes).sum();
+        self.share.shrink_to(held);
+        held
     }
 
     fn accept(&mut self, PartitionReply { topic, partition, result, .. }: PartitionReply) {

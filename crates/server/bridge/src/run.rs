@@ -12,6 +12,7 @@ use wadi_core::topics::Topic;
 use crate::Bridge;
 use crate::cursor::Cursor;
 use crate::publisher::{PUT_MS, TopicPublisher};
+use crate::room::{LONG_POLLS, Room};
 
 /// After tailing ends, what is already in the log is published for this long.
 const WIND_DOWN_MS: i64 = 2_000;
@@ -19,7 +20,7 @@ const WIND_DOWN_MS: i64 = 2_000;
 pub const OVERRUN_MS: i64 = WIND_DOWN_MS + PUT_MS + 2_000;
 /// How long a topic that failed is left before the same run tries it again.
 const REST_MS: i64 = 5_000;
-/// One fetch of every busy topic together. Each holds a few, so this bounds memory.
+/// One fetch of every busy topic together.
 const FETCH_BYTES: usize = 16 << 20;
 const FETCH_BYTES_LEAST: usize = 64 << 10;
 
@@ -41,12 +42,17 @@ pub struct Report {
 pub(crate) struct RunBudget {
     /// No publisher waits for new records after this.
     pub until_ms: i64,
+    pub room: Room,
     busy: AtomicUsize,
 }
 
 impl RunBudget {
     pub fn stop_ms(&self) -> i64 {
         self.until_ms + WIND_DOWN_MS
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.busy.load(Ordering::Relaxed) > LONG_POLLS
     }
 
     pub fn fetch_bytes(&self) -> usize {
@@ -59,7 +65,8 @@ impl Bridge {
     ///
     /// Wake-ups queue behind a run, so while it lasts it looks for other topics by itself.
     pub async fn run(&self, wake: Wake, until_ms: i64) -> Result<Report> {
-        let (budget, mut report) = (RunBudget { until_ms, busy: AtomicUsize::new(0) }, Report::default());
+        let (budget, mut report) =
+            (RunBudget { until_ms, room: Room::new(), busy: AtomicUsize::new(0) }, Report::default());
         let work = self.log.env().until(until_ms + OVERRUN_MS, self.work(wake, &budget, &mut report));
         work.await.unwrap_or_else(|| Err(Error::unavailable("the bridge's stores did not answer in time")))?;
         Ok(report)
@@ -142,8 +149,11 @@ impl Bridge {
     }
 
     async fn is_behind(&self, topic: &Topic, cursor: &Cursor) -> Result<bool> {
-        if cursor.is_behind(&self.log.describe_topic(&topic.name).await?) {
-            return Ok(true);
+        match self.log.describe_topic(&topic.name).await {
+            Ok(described) if !cursor.is_behind(&described) => {}
+            Err(error) if error.code != Code::Damaged => return Err(error),
+            // A publisher reports a damaged journal, and goes on with the partitions of the others.
+            _ => return Ok(true),
         }
         // The entry that woke us may lie beyond a hole, and the void that frees it wakes nobody.
         let settle = async |id| {

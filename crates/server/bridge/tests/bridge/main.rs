@@ -2,6 +2,7 @@
 
 #![allow(clippy::disallowed_methods, reason = "tests steer virtual time directly")]
 
+mod bounds;
 mod cursors;
 mod kinesis;
 mod publishing;

@@ -157,7 +157,7 @@ async fn simulate(seed: u64, steps: usize) -> Outcome {
 
 #[test]
 fn order_and_delivery_survive_every_fault() {
-    let outcomes: Vec<_> = wadi_sim::seeds(4).map(|seed| run(simulate(seed, STEPS))).collect();
+    let outcomes: Vec<_> = wadi_sim::seeds(16).map(|seed| run(simulate(seed, STEPS))).collect();
     let total = |count: fn(&Outcome) -> u64| outcomes.iter().map(count).sum::<u64>();
     let totals = [
         total(|it| it.counts.partial_failures),
