@@ -4,6 +4,7 @@ mod access;
 mod bench;
 mod groups;
 mod harness;
+mod health;
 mod records;
 mod released;
 mod released_data;

@@ -89,7 +89,10 @@ async fn read_requests<'a>(
     queue: mpsc::UnboundedSender<(ResponseFuture<'a>, OwnedSemaphorePermit)>,
 ) -> Result<()> {
     let buffer = Arc::new(Semaphore::new(limits::CONNECTION_BUFFER_BYTES));
-    while let Ok(length) = timeout(limits::IDLE, frame::read_length(input, limits::FRAME_BYTES)).await {
+    let mut silence =
+        if matches!(gateway.auth, Authentication::Sasl(_)) { limits::IDLE } else { limits::FIRST_REQUEST };
+    while let Ok(length) = timeout(silence, frame::read_length(input, limits::FRAME_BYTES)).await {
+        silence = limits::IDLE;
         let length = length?;
         let mut own_permit = take(&buffer, length.max(limits::LEAST_REQUEST_BYTES)).await?;
         let _permit =

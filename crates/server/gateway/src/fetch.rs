@@ -1,5 +1,6 @@
 //! `Fetch`: stored batches go to the client as they are.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::BufMut;
@@ -14,10 +15,12 @@ use wadi_api::topic::check_name;
 use wadi_client::Client;
 
 use crate::errors;
-use crate::limits::in_parallel;
 
 /// No one call can watch more than [`FETCH_PARTITIONS`], so a larger fetch looks at them all this often.
 const POLL_INTERVAL_MS: u64 = 500;
+
+/// Each can bring a batch of [`FETCH_BYTES`], however little it asks for.
+const PARALLEL_CHUNKS: usize = 4;
 
 pub type Read = Result<Fetched, ResponseError>;
 
@@ -79,8 +82,14 @@ async fn read_chunks(client: &Client, chunks: Vec<&[PartitionRequest]>, limits: 
         return read_chunk(client, only, limits).await;
     }
     let each = Limits { bytes: (limits.bytes / chunks.len().max(1)).max(1), wait_ms: 0, ..limits };
-    let reads: Vec<Read> =
-        in_parallel(chunks.iter().map(|chunk| read_chunk(client, chunk, each))).await.into_iter().flatten().collect();
+    let held = &AtomicUsize::new(0);
+    let calls = chunks.iter().map(|chunk| async move {
+        let records = if held.load(Ordering::Relaxed) < FETCH_BYTES { each.records } else { 0 };
+        let reads = read_chunk(client, chunk, Limits { records, ..each }).await;
+        held.fetch_add(reads.iter().flatten().flat_map(|read| &read.batches).map(Batch::size).sum(), Ordering::Relaxed);
+        reads
+    });
+    let reads: Vec<Read> = wadi_util::concurrently(PARALLEL_CHUNKS, calls).await.into_iter().flatten().collect();
     if reads.iter().all(|read| read.as_ref().is_ok_and(|fetched| fetched.next_offset == fetched.offset)) {
         tokio::time::sleep(Duration::from_millis(limits.wait_ms.min(POLL_INTERVAL_MS))).await;
     }

@@ -22,6 +22,8 @@ pub const ELEMENT_BYTES: usize = 512;
 pub const SMALL_FRAME_BYTES: usize = KIB;
 /// For TLS and SASL together.
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
+/// For a first request, on a connection that has not authenticated.
+pub const FIRST_REQUEST: Duration = Duration::from_secs(30);
 /// To send the rest of a request once it has begun, or to take a response.
 pub const TRANSFER: Duration = Duration::from_secs(60);
 /// Kafka's default. Java's clients hang up a minute sooner.

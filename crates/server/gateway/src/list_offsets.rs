@@ -58,6 +58,6 @@ async fn resolve(
         return Ok((NONE, NONE));
     }
     let fetched = read(client, vec![Ok(asked)], Limits { bytes: 1, records: 1, wait_ms: 0 }).await.remove(0)?;
-    let records = fetched.records().map_err(|error| errors::of_read(&error))?;
-    Ok(records.first().map_or((NONE, NONE), |record| (record.offset as i64, record.timestamp)))
+    let first = fetched.reader().next_record().map_err(|error| errors::of_read(&error))?;
+    Ok(first.map_or((NONE, NONE), |record| (record.offset as i64, record.timestamp)))
 }

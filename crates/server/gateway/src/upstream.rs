@@ -64,7 +64,11 @@ impl Keyring {
             Some(upstream) => upstream.client.clone(),
             None => (self.client_for_key)(key)?.retrying_for(limits::RETRY),
         };
-        client.health(Function::Produce).await?;
+        match client.health(Function::Produce).await {
+            // Health fails while the disk is full, and readers must still get in.
+            Err(error) if error.code == Code::Unavailable => drop(client.status().await?),
+            checked => drop(checked?),
+        }
         let mut open = self.open.lock();
         open.retain(|_, upstream| upstream.strong_count() > 0);
         let upstream = open.get(key).and_then(Weak::upgrade).unwrap_or_else(|| Upstream::new(&client, self.linger));

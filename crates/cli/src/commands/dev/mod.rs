@@ -1,9 +1,10 @@
+mod server;
+
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::serve::ListenerExt;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::task::JoinSet;
 use wadi_api::{Code, Error};
@@ -83,9 +84,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     if format_level < FORMAT_LEVEL {
         note!("note: the data is at format level {format_level} of {FORMAT_LEVEL}; see `wadi upgrade`");
     }
-    // Without this, a reply that takes two writes waits for the caller's delayed acknowledgement.
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    jobs.spawn(async move { Ok(axum::serve(listener, wadi_http::all(log, config)).await?) });
+    jobs.spawn(async move { match server::serve(listener, wadi_http::all(log, config), server::SILENCE).await {} });
     // All that was acknowledged is on disk already, so there is nothing to wait for.
     tokio::select! {
         _ = interrupt => Ok(()),
