@@ -152,9 +152,7 @@ impl Router {
             self.check_placed(&view, partition_key, partition)?;
             return self.check_home(&view, partition).map(|()| partition);
         }
-        let route = self.route(&view, partition_key)?;
-        self.check_reach(&view, partition_key.is_some())?;
-        let partition = match route {
+        let partition = match self.route(&view, partition_key)? {
             Route::Partition(partition) => partition,
             Route::Together => self.shared_partition(turn.together),
             Route::Spread => {
@@ -165,45 +163,31 @@ impl Router {
         self.check_home(&view, partition).map(|()| partition)
     }
 
-    /// A tombstone removes values only in its own partition.
-    fn needs_one_partition(&self, record: &RecordRef) -> bool {
-        self.config.cleanup == Cleanup::Compact && self.config.partitions > 1 && record.key.is_some()
-    }
-
     /// Keeps a compacted topic's key in the one partition that its tombstone will go to.
     #[doc(hidden)]
     pub fn check_home(&self, record: &RecordRef, partition: u32) -> Result<()> {
-        if self.needs_one_partition(record)
-            && self.config.partition_key.is_none()
-            && let Route::Partition(home) = self.route_key(record.key)
-            && home != partition
-        {
-            let detail = format!(
-                "the topic is compacted, so its key must stay in partition {home}, where its tombstone will go, and \
-                 not {partition}; to choose partitions yourself, give the topic the round_robin partitioner"
-            );
-            return Err(Error::new(Code::WrongPartition, detail).with(|facts| facts.partition = Some(home)));
-        }
-        Ok(())
-    }
-
-    /// Refuses a record of a compacted topic that would not go where its key's other records do.
-    fn check_reach(&self, record: &RecordRef, has_partition_key: bool) -> Result<()> {
-        if !self.needs_one_partition(record) {
+        if self.config.cleanup != Cleanup::Compact || self.config.partitions == 1 || record.key.is_none() {
             return Ok(());
         }
-        let detail = match &self.config.partition_key {
-            Some(_) if has_partition_key => return Ok(()),
-            Some(source)
-                if record.value.is_none()
-                    && !record.headers.iter().any(|(key, _)| source.header.as_deref() == Some(key)) =>
-            {
-                "a tombstone needs the partition_key of the values that it removes, or their partition"
+        let header = self.config.partition_key.as_ref().and_then(|source| source.header.as_ref());
+        if let Some(name) = header.filter(|_| record.value.is_none())
+            && !record.headers.iter().any(|(key, _)| key == name)
+        {
+            let detail =
+                format!("the topic is compacted, so a tombstone needs the header {name:?} that its values had");
+            return Err(Error::invalid(detail));
+        }
+        match self.route_key(self.partition_key(record).as_deref()) {
+            Route::Partition(home) if home == partition => Ok(()),
+            Route::Partition(home) => {
+                let detail = format!(
+                    "its key belongs in partition {home}, not {partition}, and the topic is compacted, so its tombstone \
+                     would miss it"
+                );
+                Err(Error::new(Code::WrongPartition, detail).with(|facts| facts.partition = Some(home)))
             }
-            _ if matches!(self.route_key(self.partition_key(record).as_deref()), Route::Partition(_)) => return Ok(()),
-            _ => "a key that its settings spread over the partitions must name one, the same each time",
-        };
-        Err(Error::invalid(format!("the topic is compacted, so {detail}")))
+            _ => Err(Error::invalid("the topic is compacted, and its partitioner gives an empty key no one partition")),
+        }
     }
 
     fn shared_partition(&self, number: u64) -> u32 {

@@ -102,3 +102,46 @@ fn dev_merges_and_cleans_up_and_check_notices_a_lost_segment() {
     ran.fails(1, &["1 missing, 0 damaged, 0 leaked"]);
     dev.run(&format!("{check}/nowhere")).fails(4, &["not a Wadi data directory"]);
 }
+
+#[test]
+fn a_repair_names_what_it_gives_up_and_a_dry_run_changes_nothing() {
+    let mut dev = Dev::with(&["--maintain-every", "1h"]);
+    dev.pipe("produce t", "a\n").ok();
+    let kept = objects(&dev, "wal");
+    dev.pipe("produce t", "b\nc\n").ok();
+    let lost = objects(&dev, "wal").into_iter().find(|path| !kept.contains(path)).unwrap();
+    dev.pipe("produce t", "d\n").ok();
+    dev.kill();
+    fs::remove_file(lost).unwrap();
+
+    let (check, named) =
+        (format!("check --data {}", dev.data.path().display()), "offsets 1 to 2 of partition 0 of \"t\"");
+    dev.run(&format!("{check} --repair --dry-run")).fails(1, &[named]);
+    dev.run(&check).fails(1, &["1 missing", "--repair --dry-run"]);
+    let repaired = dev.run(&format!("{check} --repair"));
+    assert!(repaired.err.contains(named) && repaired.ok().contains("Nothing is missing"));
+    dev.restart();
+    let read = dev.run("consume t --until-end --output json").ok();
+    let offsets = read.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["offset"].clone());
+    assert_eq!(offsets.collect::<Vec<_>>(), [0, 3]);
+}
+
+#[test]
+fn truncating_by_time_keeps_recent_records_that_have_no_timestamp() {
+    let dev = Dev::start();
+    let records = |timestamps: &[i64]| {
+        String::from_iter(timestamps.iter().map(|ms| format!("{{\"value\":{ms},\"timestamp\":{ms}}}\n")))
+    };
+    for (topic, timestamps, left) in [
+        ("none", &[-1, -1][..], "-1\n-1\n"),
+        ("old-first", &[1000, -1, 2000], "-1\n2000\n"),
+        ("new-last", &[-1, 9_000_000_000_000], "-1\n9000000000000\n"),
+        ("old", &[1000, 2000], ""),
+    ] {
+        dev.pipe(&format!("produce {topic} --format records"), records(timestamps)).ok();
+        dev.run(&format!("topic truncate {topic} --before-time 30d")).ok();
+        assert_eq!(dev.run(&format!("consume {topic} --until-end")).ok(), left, "{topic}");
+    }
+    dev.run("topic truncate none --before-time 2999-01-01").ok();
+    assert_eq!(dev.run("consume none --until-end").ok(), "");
+}

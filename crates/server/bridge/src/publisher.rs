@@ -141,7 +141,9 @@ impl<'a> TopicPublisher<'a> {
         let pause_ms = if self.budget.is_crowded() { std::mem::take(&mut request.wait_ms) } else { 0 };
         let log = &self.bridge.log;
         // A look afterwards shows whether the topic has been replaced, has grown, or is no longer pushed.
-        let fetched = async { Ok::<_, Error>((self.read(&request).await?, log.reload_topic(&self.topic.name).await?)) };
+        let fetched = async {
+            Ok::<_, Error>((self.bridge.log.fetch(&request).await?, log.reload_topic(&self.topic.name).await?))
+        };
         match fetched.await {
             Ok((replies, topic)) if topic.id == self.topic.id && topic.config.fanout => {
                 self.topic = topic;
@@ -159,23 +161,6 @@ impl<'a> TopicPublisher<'a> {
             self.env.sleep_ms(pause_ms.min(CROWDED_WAIT_MS) as i64).await;
         }
         Ok(true)
-    }
-
-    /// One damaged journal fails every partition that is asked for with it, so each journal is then asked alone.
-    async fn read(&self, request: &FetchRequest) -> Result<Vec<PartitionReply>> {
-        let (log, config) = (&self.bridge.log, &self.topic.config);
-        let replies = log.fetch(request).await?;
-        if !replies.iter().all(|reply| reply.result.as_ref().is_err_and(|error| error.code == Code::Damaged)) {
-            return Ok(replies);
-        }
-        let mut apart = Vec::new();
-        for journal in 0..config.journals {
-            let own = request.partitions.iter().filter(|asked| config.journal_of(asked.partition) == journal);
-            apart.extend(
-                log.fetch(&FetchRequest { max_records: 0, ..FetchRequest::new(own.cloned().collect()) }).await?,
-            );
-        }
-        Ok(if apart.iter().any(|reply| reply.result.is_err()) { apart } else { replies })
     }
 
     /// Gives back the room that the buffers do not need, and says how much they hold.

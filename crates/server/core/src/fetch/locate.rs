@@ -139,7 +139,7 @@ impl Log {
     /// About when the record at an offset was appended, or the first one if that is deleted. `None` at the end.
     pub async fn append_time(&self, topic: &str, partition: u32, offset: u64) -> Result<Option<i64>> {
         self.in_time(async {
-            let journal = self.journal(self.open_topic(topic, &[partition]).await?.journal_of(partition));
+            let journal = self.open_topic(topic, &[partition]).await?.journal(partition)?;
             Ok(self.extent_at(&journal, partition, offset).await?.map(|extent| extent.append_ms))
         })
         .await
@@ -148,9 +148,7 @@ impl Log {
     /// An offset before which every record was appended before this time. It is at most a chunk too early.
     pub async fn appended_since(&self, topic: &str, partition: u32, time_ms: i64) -> Result<u64> {
         self.in_time(async {
-            let topic = self.open_topic(topic, &[partition]).await?;
-            topic.check_partition(partition)?;
-            let journal = self.journal(topic.journal_of(partition));
+            let journal = self.open_topic(topic, &[partition]).await?.journal(partition)?;
             let Counters { start_offset: mut low, next_offset: mut high, .. } = journal.counters(partition);
             while low < high {
                 let middle = low.midpoint(high);

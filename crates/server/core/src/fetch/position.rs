@@ -7,10 +7,10 @@ use wadi_api::fetch::{Fetched, PartitionRequest, Position};
 use wadi_api::{Code, Error, Result};
 
 use super::PARALLEL_LOOKUPS;
-use crate::format::TopicId;
+use crate::format::{JournalId, TopicId};
 use crate::journal::{Counters, Journal};
 use crate::topics::Topic;
-use crate::{Log, concurrently, try_concurrently};
+use crate::{Log, concurrently};
 
 /// One partition's progress through a fetch.
 pub(super) struct FetchPosition {
@@ -62,9 +62,23 @@ pub(crate) fn out_of_range(topic: &str, partition: u32, offset: u64, counters: &
     })
 }
 
+/// It holds its journals, since one that left the cache would come back empty. Each can fail on its own.
+pub(super) struct OpenTopic {
+    topic: Arc<Topic>,
+    journals: BTreeMap<JournalId, Result<Arc<Journal>>>,
+}
+
+impl OpenTopic {
+    /// Of a partition that it was opened for.
+    pub fn journal(&self, partition: u32) -> Result<Arc<Journal>> {
+        self.topic.check_partition(partition)?;
+        self.journals[&self.topic.journal_of(partition)].clone()
+    }
+}
+
 impl Log {
     /// The live topic of this name, with the journals of these partitions up to date.
-    pub(super) async fn open_topic(&self, name: &str, partitions: &[u32]) -> Result<Arc<Topic>> {
+    pub(super) async fn open_topic(&self, name: &str, partitions: &[u32]) -> Result<OpenTopic> {
         let mut topic = self.topic(name).await?;
         let mut reloaded = false;
         loop {
@@ -72,9 +86,11 @@ impl Log {
             if complete || reloaded {
                 let ids: BTreeSet<_> = partitions.iter().map(|partition| topic.journal_of(*partition)).collect();
                 let journals: Vec<_> = ids.into_iter().map(|id| self.journal(id)).collect();
-                try_concurrently(PARALLEL_LOOKUPS, journals.iter().map(|journal| journal.refresh())).await?;
+                let refreshed = concurrently(PARALLEL_LOOKUPS, journals.iter().map(|journal| journal.refresh())).await;
                 if reloaded || !journals.iter().any(|journal| journal.is_dead()) {
-                    return Ok(topic);
+                    let journals =
+                        journals.into_iter().zip(refreshed).map(|(one, read)| (one.id(), read.map(|()| one)));
+                    return Ok(OpenTopic { topic, journals: journals.collect() });
                 }
             }
             (topic, reloaded) = (self.reload_topic(name).await?, true);
@@ -88,16 +104,14 @@ impl Log {
         let topics: BTreeMap<_, _> = wanted.keys().copied().zip(concurrently(PARALLEL_LOOKUPS, opens).await).collect();
         let start = async |asked: &'a PartitionRequest| {
             let topic = &topics[&*asked.topic];
-            let topic_id = topic.as_ref().ok().map(|topic| topic.id);
+            let topic_id = topic.as_ref().ok().map(|open| open.topic.id);
             PartitionFetch { asked, topic_id, position: self.start_position(topic, asked).await }
         };
         concurrently(PARALLEL_LOOKUPS, asked.iter().map(start)).await
     }
 
-    async fn start_position(&self, topic: &Result<Arc<Topic>>, asked: &PartitionRequest) -> Result<FetchPosition> {
-        let topic = topic.as_ref().map_err(Clone::clone)?;
-        topic.check_partition(asked.partition)?;
-        let journal = self.journal(topic.journal_of(asked.partition));
+    async fn start_position(&self, topic: &Result<OpenTopic>, asked: &PartitionRequest) -> Result<FetchPosition> {
+        let journal = topic.as_ref().map_err(Clone::clone)?.journal(asked.partition)?;
         let offset = match asked.position {
             Position::Offset(offset) => offset,
             Position::Earliest => journal.counters(asked.partition).start_offset,

@@ -25,6 +25,8 @@ use crate::store::{Item, Key};
 
 /// The attribute that holds an item's sealed value.
 pub const BODY: &str = "b";
+/// The attribute of [`keys::producer`] that holds its newest epoch.
+pub(crate) const EPOCH: &str = "epoch";
 /// The attribute of [`keys::maintenance_status`] that says when the last pass finished.
 pub const FINISHED_MS: &str = "finished_ms";
 

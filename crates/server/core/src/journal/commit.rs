@@ -136,6 +136,7 @@ impl Journal {
     ) -> Result<(u64, Vec<Outcome>), CommitError> {
         let count = |command: &Command| match command {
             Command::Append(append) if append.producer.is_some() => append.batches.len() as u64,
+            Command::Fence(_) => 1,
             _ => 0,
         };
         let (batches, whole) = (commands.iter().map(count).sum(), self.new_entry(commands));
@@ -176,7 +177,7 @@ impl Journal {
         Entry { writer: self.env.random.next_u64() | 1, time_ms: self.env.now_ms(), commands }
     }
 
-    /// A failure may leave a hole, but never an entry. `batches` counts those of idempotent producers.
+    /// A failure may leave a hole, but never an entry. `batches` is added to the head's count.
     pub(crate) async fn take_ticket(&self, conditions: &TicketConditions, batches: u64) -> Result<u64, CommitError> {
         let (key, sent_ms) = (keys::head(self.id), self.env.now_ms());
         let (update, condition) = conditions.ticket(batches);

@@ -3,14 +3,15 @@
 //! The state machine takes sequence 0 of an unknown producer for new, so a writer looks before it fills its slot.
 //! Evictions in merged slots are in the table, where maintenance puts them. Later ones are found by replaying.
 
+use super::tail::Tail;
 use std::collections::BTreeMap;
 
 use wadi_api::produce::ProducerId;
 use wadi_api::{Error, Result};
 
 use super::producers::Producers;
-use super::{Applied, Evicted, Journal, Outcome};
-use crate::format::{AppendCommand, Command, Rules, Stored, keys};
+use super::{Applied, Evicted, Journal, Outcome, Rejection, deleted};
+use crate::format::{AppendCommand, Command, EPOCH, Rules, Stored, keys};
 use crate::store::{EXPIRES, Query};
 use crate::try_concurrently;
 
@@ -59,7 +60,7 @@ pub(super) struct Clearance {
     /// While the head's count of batches is at most this, a copy that has landed since cannot be evicted.
     pub batches_max: Option<u64>,
     next_slot: u64,
-    /// For each command, its answer if it is an evicted producer's resend.
+    /// For each command, its answer if the state has evicted what it would need to give that.
     answers: Vec<Option<Outcome>>,
 }
 
@@ -71,13 +72,20 @@ fn first_batches(command: &Command) -> Option<(&AppendCommand, ProducerId, Vec<u
     (!partitions.is_empty()).then_some((append, producer, partitions))
 }
 
-fn trimmed() -> Error {
-    Error::unavailable("the journal was trimmed while its producers were being read")
-}
-
 impl Journal {
     /// It holds at least what the slots that this instance has applied say of these partitions.
     pub(crate) async fn recall(&self, producer: ProducerId, partitions: &[u32]) -> Result<Recalled> {
+        loop {
+            match self.recall_untrimmed(producer, partitions).await? {
+                Some(recalled) => return Ok(recalled),
+                None if self.is_dead() => return Err(deleted()),
+                None => {}
+            }
+        }
+    }
+
+    /// `None` if a slot that it needed was trimmed. The instance has then learnt of the merge before that.
+    async fn recall_untrimmed(&self, producer: ProducerId, partitions: &[u32]) -> Result<Option<Recalled>> {
         let (mut producers, missing, slots) = loop {
             {
                 let tail = self.tail.lock();
@@ -85,10 +93,11 @@ impl Journal {
                 let producers = state.producers.of(producer.id);
                 let missing = Vec::from_iter(partitions.iter().copied().filter(|at| !producers.knows(producer, *at)));
                 if missing.is_empty() || !state.producers.may_have_evicted(&state.rules) {
-                    return Ok(Recalled { producers, evicted: Vec::new() });
+                    return Ok(Some(Recalled { producers, evicted: Vec::new() }));
                 }
                 if index.first_slot <= tail.head.merged {
-                    break (producers, missing, index.slots_of(producer).min().zip(index.slots_of(producer).max()));
+                    let slots = || index.slots_of(producer).filter(|slot| *slot >= tail.head.merged);
+                    break (producers, missing, slots().min().zip(slots().max()));
                 }
             }
             self.index_older_evictions().await?;
@@ -105,21 +114,20 @@ impl Journal {
                     .filter(|one| one.producer == producer)
                     .for_each(|one| producers.restore(one))
             };
-            self.replay_each(first..last + 1, restore).await?.ok_or_else(trimmed)?;
+            let Some(_) = self.replay_each(first..last + 1, restore).await? else { return Ok(None) };
         }
         let evicted = missing.into_iter().filter(|partition| producers.knows(producer, *partition)).collect();
-        Ok(Recalled { producers, evicted })
+        Ok(Some(Recalled { producers, evicted }))
     }
 
     /// Takes the index a step back towards the merge point, over slots that this instance jumped.
     async fn index_older_evictions(&self) -> Result<()> {
         let _replaying = self.replayed.lock().await;
-        let merged = self.read_head().await?.ok_or_else(super::deleted)?.merged;
+        let merged = self.read_head().await?.ok_or_else(deleted)?.merged;
         let end = self.tail.lock().evictions.first_slot;
         let first_slot = merged.max(end.saturating_sub(INDEXED_SLOTS_AT_ONCE));
         let mut older = EvictionIndex::default();
-        if first_slot < end {
-            self.replay_each(first_slot..end, |applied| older.add(&applied)).await?.ok_or_else(trimmed)?;
+        if first_slot < end && self.replay_each(first_slot..end, |applied| older.add(&applied)).await?.is_some() {
             let index = &mut self.tail.lock().evictions;
             if index.first_slot == end {
                 index.first_slot = first_slot;
@@ -148,11 +156,24 @@ impl Journal {
             let Recalled { producers, evicted } = self.recall(producer, &append.partitions()).await?;
             let is_new = !partitions.iter().any(|partition| producers.knows(producer, *partition));
             let is_evicted = partitions.iter().any(|partition| evicted.contains(partition));
-            Ok::<_, Error>((is_new, producers.answer_resend(producer, &append.batches).filter(|_| is_evicted)))
+            let answer = producers.answer_resend(producer, &append.batches);
+            if answer.is_none() && self.has_evicted_successor(producer).await? {
+                return Ok((false, Some(Err(Rejection::Fenced))));
+            }
+            Ok::<_, Error>((is_new, answer.filter(|_| is_evicted)))
         };
         let looks: Vec<_> = firsts.into_iter().map(look).collect();
         let (are_new, answers): (Vec<bool>, _) = try_concurrently(16, looks).await?.into_iter().unzip();
         Ok(Some(Clearance { batches_max: (!are_new.contains(&false)).then_some(batches_max), next_slot, answers }))
+    }
+
+    /// Whether a named producer has started again, if the state may no longer know.
+    async fn has_evicted_successor(&self, producer: ProducerId) -> Result<bool> {
+        if !producer.is_named() || !self.inspect(|state| state.producers.may_have_evicted_epochs(&state.rules)) {
+            return Ok(false);
+        }
+        let item = self.env.get_item(&keys::producer(producer.id)).await?;
+        Ok(item.and_then(|item| item.number(EPOCH)) > Some(producer.epoch.into()))
     }
 
     /// For each command, its answer if it must be kept out of this slot. It waits for the slots before it.
@@ -164,8 +185,10 @@ impl Journal {
     ) -> Result<Vec<Option<Outcome>>> {
         self.settle(slot).await?;
         let is_current = {
-            let index = &self.tail.lock().evictions;
-            index.first_slot <= earlier.next_slot && index.by_slot.range(earlier.next_slot..).next().is_none()
+            let Tail { evictions: index, state, .. } = &*self.tail.lock();
+            index.first_slot <= earlier.next_slot
+                && index.by_slot.range(earlier.next_slot..).next().is_none()
+                && !state.producers.may_have_evicted_epochs(&state.rules)
         };
         Ok(if is_current { earlier } else { self.clear(commands).await?.unwrap_or(earlier) }.answers)
     }

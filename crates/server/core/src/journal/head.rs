@@ -16,7 +16,7 @@ pub(super) const SEALED: &str = "sealed";
 pub struct Head {
     /// Every slot below this has been given out.
     pub next: u64,
-    /// At least as many batches of idempotent producers as those slots hold. The first release counts none.
+    /// At least as many fences, and batches of idempotent producers, as those slots hold.
     pub batches: u64,
     pub sealed: bool,
     pub version: u64,

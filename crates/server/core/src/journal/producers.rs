@@ -129,9 +129,15 @@ impl Producers {
         self.sequences.len() >= kept(rules)
     }
 
-    /// How many more batches can be remembered before the first of them could be evicted.
+    pub fn may_have_evicted_epochs(&self, rules: &Rules) -> bool {
+        self.epochs.len() >= kept(rules)
+    }
+
+    /// How many more batches or fences can be remembered before the first of them could be evicted.
     pub fn headroom(&self, rules: &Rules, time_ms: i64) -> usize {
-        kept(rules).saturating_sub(self.sequences.values().filter(|known| known.used_ms >= time_ms).count())
+        let used =
+            self.sequences.values().map(|known| known.used_ms).chain(self.epochs.values().map(|known| known.used_ms));
+        kept(rules).saturating_sub(used.filter(|used_ms| *used_ms >= time_ms).count())
     }
 
     pub fn knows(&self, producer: ProducerId, partition: u32) -> bool {

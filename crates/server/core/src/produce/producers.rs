@@ -8,12 +8,11 @@ use wadi_api::{Code, Error, Result};
 
 use super::batcher::Attempt;
 use super::prepare::Part;
-use crate::format::{AppendCommand, Command, Source, keys};
+use crate::format::{AppendCommand, Command, EPOCH, Source, keys};
 use crate::journal::{CommitError, Journal, Outcome, Rejection, TicketConditions};
 use crate::store::{Condition, TableError, Update};
 use crate::{Backoff, Log, try_concurrently};
 
-const EPOCH: &str = "epoch";
 const RENEWED_FROM: &str = "renewed_from";
 /// How long a request waits for the ones before it. A slow PUT takes a few hundred milliseconds.
 const TURN_WAIT_MS: i64 = 1_500;

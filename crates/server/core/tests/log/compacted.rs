@@ -11,7 +11,7 @@ async fn partition_of(log: &Log, record: NewRecord) -> Result<u32, Code> {
 }
 
 fn value() -> NewRecord {
-    NewRecord::new(r#"{"tenant": "a"}"#).with_key("k")
+    NewRecord::new("v").with_key("k")
 }
 
 #[test]
@@ -39,27 +39,21 @@ fn a_key_cannot_be_sent_away_from_its_partition() {
 }
 
 #[test]
-fn a_key_with_no_partition_of_its_own_must_name_one() {
-    for spreading in [r#""partitioner": "round_robin""#, r#""key_rules": [{"key": "k", "action": "spread"}]"#] {
-        run(async {
-            let (_, log) = setup(&format!(r#"{{"partitions": 4, "cleanup": "compact", {spreading}}}"#)).await;
-            assert_eq!(partition_of(&log, value()).await, Err(Code::Invalid));
-            assert_eq!(partition_of(&log, value().with_partition(3)).await, Ok(3));
-        });
-    }
+fn an_empty_key_that_would_go_anywhere_is_refused() {
+    run(async {
+        let (_, log) = setup(r#"{"partitions": 4, "cleanup": "compact", "partitioner": "crc32"}"#).await;
+        assert_eq!(partition_of(&log, value().with_key("")).await, Err(Code::Invalid));
+    });
 }
 
 #[test]
-fn a_tombstone_needs_the_partition_key_that_its_values_had() {
-    for source in [r#"{"json_pointer": "/tenant"}"#, r#"{"header": "tenant"}"#] {
-        run(async {
-            let (_, log) =
-                setup(&format!(r#"{{"partitions": 4, "cleanup": "compact", "partition_key": {source}}}"#)).await;
-            let headers = vec![wadi_api::Header { key: "tenant".into(), value: Some("a".into()) }];
-            let home = partition_of(&log, NewRecord { headers, ..value() }).await;
-            let tombstone = NewRecord { value: None, ..value() };
-            assert_eq!(partition_of(&log, tombstone.clone()).await, Err(Code::Invalid));
-            assert_eq!(partition_of(&log, NewRecord { partition_key: Some("a".into()), ..tombstone }).await, home);
-        });
-    }
+fn a_tombstone_needs_the_header_that_routed_its_values() {
+    run(async {
+        let (_, log) = setup(r#"{"partitions": 4, "cleanup": "compact", "partition_key": {"header": "tenant"}}"#).await;
+        let headers = vec![wadi_api::Header { key: "tenant".into(), value: Some("a".into()) }];
+        let home = partition_of(&log, NewRecord { headers: headers.clone(), ..value() }).await.unwrap();
+        let tombstone = NewRecord { value: None, ..value() };
+        assert_eq!(partition_of(&log, tombstone.clone()).await, Err(Code::Invalid));
+        assert_eq!(partition_of(&log, NewRecord { headers, ..tombstone }).await, Ok(home));
+    });
 }

@@ -8,6 +8,7 @@ mod write;
 use axum::response::Response;
 use http::{Method, StatusCode};
 use wadi_api::Result;
+use wadi_api::fetch::Position;
 
 use crate::access::Action;
 use crate::call::Call;
@@ -16,7 +17,7 @@ use crate::routes::Route;
 pub(crate) use write::{open_partition, write_error};
 
 pub(crate) fn routes() -> Vec<Route> {
-    let one_query = &["offset", "timestamp", "max_records", "max_bytes", "wait_ms", "format"];
+    let one_query = &["offset", "timestamp", "appended_since", "max_records", "max_bytes", "wait_ms", "format"];
     let events_query = &["partitions", "from", "format", "wait_ms"];
     vec![
         Route::new(Method::GET, "/v1/topics/{topic}/partitions/{partition}/records", one).with_query(one_query),
@@ -28,7 +29,11 @@ pub(crate) fn routes() -> Vec<Route> {
 
 async fn one(call: Call) -> Result<Response> {
     let log = call.permit(Action::Consume, [call.param("topic")])?;
-    let (request, format) = request::from_query(&call)?;
+    let (mut request, format) = request::from_query(&call)?;
+    if let Some(time_ms) = request::appended_since(&call)? {
+        let asked = &mut request.partitions[0];
+        asked.position = Position::Offset(log.appended_since(&asked.topic, asked.partition, time_ms).await?);
+    }
     let replies = log.fetch(&request).await?;
     replies[0].result.as_ref().map_err(Clone::clone)?;
     if call.accepts_frames() {

@@ -49,6 +49,14 @@ pub(super) fn from_query(call: &Call) -> Result<(FetchRequest, Format)> {
     Ok((request, format(call)?))
 }
 
+pub(super) fn appended_since(call: &Call) -> Result<Option<i64>> {
+    let time_ms = call.query("appended_since", TIME)?;
+    if time_ms.is_some() && call.query_text("offset").or(call.query_text("timestamp")).is_some() {
+        return Err(Error::invalid("appended_since cannot go with offset or timestamp"));
+    }
+    Ok(time_ms)
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Body {

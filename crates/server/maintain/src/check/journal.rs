@@ -6,7 +6,7 @@ use wadi_api::batch::Batch;
 use wadi_api::{Code, Error, Result};
 use wadi_core::fetch::ReadError;
 use wadi_core::format::{JournalId, Stored, keys};
-use wadi_core::journal::{Extent, Head, Journal, Location};
+use wadi_core::journal::{Counters, Extent, Head, Journal, Location};
 use wadi_core::topics::Topic;
 
 use super::{Depth, Loss, Remedy, Walk, finding, object};
@@ -41,8 +41,9 @@ impl Walk {
         }
         self.log.in_time(journal.refresh()).await?;
         let Some(merged) = journal.replay(head.merged..head.merged).await? else { return Ok(()) };
-        for (partition, counters) in merged.state.partitions {
-            let start_offset = journal.counters(partition).start_offset;
+        // A merge that is under way has runs in partitions that the merge point has not reached.
+        for (partition, Counters { start_offset, .. }) in journal.inspect(|state| state.partitions.clone()) {
+            let counters = merged.state.counters(partition);
             let checked = self.check_index(topic, partition, start_offset, counters.next_offset).await;
             self.note(name(topic, partition), checked)?;
         }

@@ -39,7 +39,7 @@ fn slots_checkpoints_and_producer_state_do_not_pile_up() {
         sleep(2 * DAY_MS).await;
         stack.produce([to(0, "a")]).await;
         stack.come_to_rest().await;
-        assert_eq!((stack.objects("state/").len(), stack.values(0).await.len()), (0, 1081));
+        assert_eq!((stack.objects("state/").len(), stack.values(0).await.len()), (1, 1081));
     });
 }
 
@@ -59,10 +59,11 @@ fn an_upload_that_no_entry_names_goes_even_from_a_topic_that_never_had_a_commit(
 fn a_deleted_topic_is_gone_within_an_hour_though_it_shared_objects_with_one_kept_for_ever() {
     run(async {
         let stack =
-            Stack::new(r#"{"partitions": 2, "journals": 2, "cleanup": "compact", "partitioner": "round_robin"}"#).await;
+            Stack::new(r#"{"partitions": 2, "journals": 2, "cleanup": "compact", "partition_map": {"0": 0, "1": 1}}"#)
+                .await;
         stack.create("kept", r#"{"retention_ms": -1}"#).await;
         let mixed = || {
-            let secret = |partition| ("t".into(), keyed("k", Some("secret")).with_partition(partition));
+            let secret = |partition: u32| ("t".into(), keyed(&partition.to_string(), Some("secret")));
             Append::from(Payload::Records(vec![secret(0), secret(1), ("kept".into(), to(0, "kept"))]))
         };
         for _ in 0..8 {

@@ -152,7 +152,7 @@ fn any_damaged_byte_of_a_chunk_costs_at_most_the_batch_that_holds_it() {
 fn a_damaged_chunk_or_index_item_stops_compaction_in_its_own_partition_alone() {
     for is_item in [false, true] {
         run(async {
-            let stack = Stack::new(r#"{"partitions": 9, "cleanup": "compact", "partitioner": "round_robin"}"#).await;
+            let stack = Stack::new(r#"{"partitions": 9}"#).await;
             let everywhere = |value| (0..9).map(move |partition| keyed("k", Some(value)).with_partition(partition));
             stack.produce(everywhere("old")).await;
             stack.merge().await;
@@ -164,6 +164,7 @@ fn a_damaged_chunk_or_index_item_stops_compaction_in_its_own_partition_alone() {
                 stack.flip(&run.segment, run.position as usize + 30)
             }
             stack.produce(everywhere("new")).await;
+            stack.alter(r#"{"cleanup": "compact"}"#).await;
             assert!(stack.struggle_for(4 * HOUR_MS).await.contains("partition 4 of"));
             for partition in (0..9).filter(|partition| *partition != 4) {
                 assert_eq!(stack.values(partition).await, ["new"]);
@@ -276,7 +277,7 @@ fn a_check_fails_while_maintenance_keeps_failing_or_has_stopped() {
         stack.struggle_for(GRACE_MS / 2).await;
         assert!(check(&stack.log).await.unwrap().is_clean(), "one failure may pass");
         stack.struggle_for(GRACE_MS).await;
-        assert!(check(&stack.log).await.unwrap().failing[0].detail.contains("segments/"));
+        assert!(check(&stack.log).await.unwrap().failing[0].detail.starts_with("t: "));
         stack.world.clear_hooks();
         stack.merge().await;
         let mut findings = check(&stack.log).await.unwrap();

@@ -95,7 +95,7 @@ fn version_1_of_an_eviction_opens() {
         crowd(&stack, 0..7).await;
         stack.merge().await;
         let (key, item) = stack.world.items().into_iter().find(|(key, _)| key.pk.starts_with("evicted#")).unwrap();
-        std::fs::write("tests/fixtures/evicted-1.bin", item.bytes("b").unwrap()).unwrap();
+
         let fixture = Evicted::open(include_bytes!("../fixtures/evicted-1.bin"), "the fixture").unwrap();
         assert_eq!((fixture.producer, &fixture), (MINE, &Evicted::from_item(&key, &item).unwrap()));
     });

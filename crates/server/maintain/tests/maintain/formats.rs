@@ -8,7 +8,9 @@ use crate::stack::*;
 
 /// Leaves maintenance in the middle of everything: a merge, a GC task, a tombstone's delay and each mark's wait.
 async fn populate() -> World {
-    let stack = Stack::new(r#"{"partitions": 2, "cleanup": "compact", "partitioner": "round_robin"}"#).await;
+    let stack =
+        Stack::new(r#"{"partitions": 2, "cleanup": "compact", "partition_map": {"a": 0, "b": 0, "c": 1, "d": 1}}"#)
+            .await;
     let record = |partition, key, value| keyed(key, value).with_partition(partition);
     stack.produce([record(0, "a", Some("old")), record(0, "b", Some("old")), record(1, "c", Some("other"))]).await;
     stack.merge().await;

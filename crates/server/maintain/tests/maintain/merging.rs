@@ -128,6 +128,16 @@ fn a_merge_that_is_cut_short_goes_on_where_it_stopped() {
         sleep(GRACE_MS).await;
         assert_eq!(stack.start_pass().await.unwrap().failures.len(), 1);
         assert_eq!((stack.items("index#"), stack.head().await.merged), (48, 0));
+        assert_eq!(
+            wadi_maintain::check(&stack.log)
+                .await
+                .unwrap()
+                .leaked
+                .iter()
+                .filter(|one| one.subject.contains("time#"))
+                .count(),
+            0
+        );
         stack.world.clear_hooks();
         stack.produce((0..120).map(|partition| to(partition, "b"))).await;
         assert_eq!(stack.pass().await.slots_merged, 2);
@@ -212,9 +222,10 @@ fn an_idempotency_key_gets_its_first_answer_after_its_slot_is_deleted() {
 fn a_merge_that_is_cut_short_inside_a_batch_goes_on_inside_it() {
     run(async {
         let mut stack = Stack::new("{}").await;
-        (stack.settings.chunk_bytes, stack.settings.run_bytes, stack.settings.transaction_items) = (2000, 1, 2);
-        for request in 0..20 {
-            stack.produce((0..3).map(|record| NewRecord::new(noise(3 * request + record, 40)))).await;
+        (stack.settings.chunk_bytes, stack.settings.run_bytes, stack.settings.transaction_items) = (4000, 1, 2);
+        // Each batch is small enough to be joined, and the chunk fills up in the middle of one.
+        for request in 0..100 {
+            stack.produce((0..3).map(|record| NewRecord::new(noise(3 * request + record, 50)))).await;
         }
         let (mut seen, mut is_indexing) = (0, puts("index#"));
         stack.world.hook(move |call| {
@@ -228,7 +239,7 @@ fn a_merge_that_is_cut_short_inside_a_batch_goes_on_inside_it() {
         stack.world.clear_hooks();
         stack.pass().await;
         assert_eq!(wadi_maintain::check(&stack.log).await.unwrap().damaged, []);
-        assert_eq!(records_in_order(&stack).await, Vec::from_iter(0..60));
+        assert_eq!(records_in_order(&stack).await, Vec::from_iter(0..300));
     });
 }
 

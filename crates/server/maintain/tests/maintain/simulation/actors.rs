@@ -32,7 +32,9 @@ pub async fn produce(sim: Sim, mut rng: Rng) {
             for _ in 0..rng.usize(1..5) {
                 let value = (topic != "table" || rng.u8(..4) > 0).then(|| format!("{:016x}", rng.u64(..)).into());
                 let record = NewRecord { value, ..NewRecord::default() }.with_key(rng.u8(..20).to_string());
-                records.push((topic.into(), record.with_partition(partition)));
+                // A compacted topic chooses a key's partition itself.
+                let home = wadi_api::routing::murmur2(record.key.as_ref().unwrap()) % PARTITIONS;
+                records.push((topic.into(), record.with_partition(if topic == "table" { home } else { partition })));
             }
         }
         if rng.u8(..60) == 0 {

@@ -27,7 +27,7 @@ const TOPICS: [(&str, &str); 7] = [
     ("express", r#""tier": "express""#),
     ("aged", r#""retention_ms": 90000"#),
     ("sized", r#""retention_bytes": 2000"#),
-    ("table", r#""cleanup": "compact", "partitioner": "round_robin", "tombstone_retention_ms": 120000"#),
+    ("table", r#""cleanup": "compact", "tombstone_retention_ms": 120000"#),
     ("doomed", r#""journals": 2"#),
 ];
 
@@ -124,7 +124,7 @@ async fn simulate(seed: u64) -> (u64, Vec<Report>) {
 
 #[test]
 fn random_faults_lose_nothing_and_leak_nothing() {
-    let reports: Vec<_> = wadi_sim::seeds(2).flat_map(|seed| run(simulate(seed)).1).collect();
+    let reports: Vec<_> = wadi_sim::seeds(8).flat_map(|seed| run(simulate(seed)).1).collect();
     let work: [fn(&Report) -> u64; 5] = [
         |report| report.slots_merged,
         |report| report.offsets_expired,
