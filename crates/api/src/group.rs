@@ -83,7 +83,7 @@ pub struct Poll {
     pub commit: Option<Vec<Offset>>,
     /// Revoked partitions to give up now, though not all that was delivered is committed.
     pub release: Vec<Partitions>,
-    /// Zero fetches nothing.
+    /// Zero fetches nothing. A JSON reply's default is 100, and rises to 500 for a member that is quick.
     pub max_records: Option<usize>,
     pub max_bytes: Option<usize>,
     /// At most 20,000 or a third of the lease; more counts as that.

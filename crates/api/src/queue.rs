@@ -20,7 +20,7 @@ pub mod headers {
     pub const DELIVERIES: &str = "wadi-deliveries";
     /// `rejected` or `delivery_limit`.
     pub const REASON: &str = "wadi-reason";
-    /// Why the letter only points to its record, when the dead-letter topic would not take a copy.
+    /// Why the letter only points to its record, when that is unreadable or the dead-letter topic refuses it.
     pub const OMITTED: &str = "wadi-omitted";
 }
 

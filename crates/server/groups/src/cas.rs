@@ -23,6 +23,11 @@ impl<'a> CasRetry<'a> {
         TRIES - self.left
     }
 
+    /// After a try that seemed to fail, that very try may be the cause of `error`.
+    pub fn doubt(&self, error: Error) -> Error {
+        if self.used() > 0 { error.maybe_written() } else { error }
+    }
+
     /// Waits before the next try, or gives up.
     pub async fn pause(&mut self) -> Result<()> {
         let busy = || Error::new(Code::Overloaded, "too many calls are changing the same state at once");

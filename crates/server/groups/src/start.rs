@@ -18,6 +18,17 @@ pub fn if_exists<T>(found: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// Turns damage into `None`, for a caller that has other things to show.
+pub fn if_readable<T>(found: Result<T>) -> Result<Option<T>> {
+    match found {
+        Err(error) if error.code == Code::Damaged => {
+            tracing::warn!(%error, "something cannot be read, and is passed over");
+            Ok(None)
+        }
+        found => found.map(Some),
+    }
+}
+
 pub fn partition_request(topic: &str, partition: u32, position: Position) -> PartitionRequest {
     PartitionRequest { topic: topic.into(), partition, position }
 }
@@ -39,6 +50,18 @@ pub async fn fetch_from(log: &Log, topic: &Topic, request: &FetchRequest) -> Res
 
 pub async fn live_topic(log: &Log, name: &str) -> Result<Option<Arc<Topic>>> {
     if_exists(log.reload_topic(name).await)
+}
+
+/// The partition's end, if `offset` lies past it. An end only rises, so the journal is read only if it seems to.
+pub async fn end_before(log: &Log, topic: &Topic, partition: u32, offset: u64) -> Result<Option<u64>> {
+    let journal = log.journal(topic.journal_of(partition));
+    if offset > journal.counters(partition).next_offset {
+        journal.refresh().await?;
+        if journal.is_dead() {
+            return Err(Error::unknown_topic(&topic.name));
+        }
+    }
+    Ok(Some(journal.counters(partition).next_offset).filter(|end| offset > *end))
 }
 
 /// For each partition of the topic, its bounds and the offset within them that `start` comes to.

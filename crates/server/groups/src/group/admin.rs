@@ -14,20 +14,26 @@ use wadi_core::try_concurrently;
 use super::classic::live_members;
 use super::commit::Snapshot;
 use super::roster::{Roster, advance};
+use super::stamps::Named;
 use crate::Groups;
 use crate::cas::CasRetry;
-use crate::start::{if_exists, live_topic, resolve};
+use crate::start::{if_exists, if_readable, live_topic, resolve};
 
 fn unknown_group(group: &str) -> Error {
     Error::new(Code::UnknownGroup, format!("group {group:?} does not exist"))
 }
 
 impl Groups {
-    /// The groups whose names `is_wanted` accepts, by name.
+    /// The groups whose names `is_wanted` accepts, by name. One that cannot be read has only its name.
     pub async fn list(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<GroupSummary>> {
         let summarize = |name: String| async move {
-            let snapshot = self.snapshot(&name).await?;
-            let (protocol, members) = self.members(&name, &snapshot).await?;
+            let read = async {
+                let snapshot = self.snapshot(&name).await?;
+                Ok((self.members(&name, &snapshot).await?, snapshot))
+            };
+            let Some(((protocol, members), snapshot)) = if_readable(read.await)? else {
+                return Ok(GroupSummary { name, ..GroupSummary::default() });
+            };
             let topics = snapshot.roster.topics.iter().filter(|tracked| !tracked.partitions.is_empty());
             let topics = topics.map(|tracked| tracked.name.clone()).collect();
             Ok(GroupSummary { name, protocol, topics, members: members.len() as u32 })
@@ -89,7 +95,7 @@ impl Groups {
         let mut names: Vec<&str> = snapshot.roster.topics.iter().map(|tracked| &*tracked.name).collect();
         names.sort_unstable();
         for name in names {
-            let described = if_exists(self.log.describe_topic(name).await)?;
+            let described = if_readable(if_exists(self.log.describe_topic(name).await))?.flatten();
             partitions.extend(described.iter().flat_map(|topic| &topic.partitions).map(|bounds| {
                 let offset = offsets.get(&(name, bounds.partition)).copied();
                 PartitionLag {
@@ -112,21 +118,27 @@ impl Groups {
     }
 
     async fn time_lag(&self, lag: &mut PartitionLag) -> Result<()> {
-        let append_ms = self.log.append_time(&lag.topic, lag.partition, lag.offset.unwrap_or(0)).await?;
+        let append_ms = self.log.append_time(&lag.topic, lag.partition, lag.offset.unwrap_or(0)).await;
+        let append_ms = if_readable(append_ms)?.flatten();
         lag.lag_ms = append_ms.map_or(0, |append_ms| (self.env().now_ms() - append_ms).max(0) as u64);
         Ok(())
     }
 
     /// Moves committed offsets, all or none. Only a dry run is allowed while the group has members.
     pub async fn reset(&self, group: &str, reset: &Reset) -> Result<ResetReply> {
+        Ok(self.reset_if(group, reset, None).await?.0)
+    }
+
+    /// Also gives the group's version. It fails if a partition that it would move changed after `if_version`.
+    pub async fn reset_if(&self, group: &str, reset: &Reset, if_version: Option<u64>) -> Result<(ResetReply, u64)> {
         check_name("group", group)?;
         if reset.partitions.as_ref().is_some_and(|partitions| partitions.is_empty() || reset.topic.is_none()) {
             return Err(Error::invalid("partitions needs a topic, and cannot be empty"));
         }
-        self.log.in_time(self.reset_now(group, reset)).await
+        self.log.in_time(self.reset_now(group, reset, if_version)).await
     }
 
-    async fn reset_now(&self, group: &str, reset: &Reset) -> Result<ResetReply> {
+    async fn reset_now(&self, group: &str, reset: &Reset, if_version: Option<u64>) -> Result<(ResetReply, u64)> {
         let mut retry = CasRetry::new(self.env());
         loop {
             if !reset.dry_run {
@@ -160,9 +172,12 @@ impl Groups {
                     partitions.push(Moved { topic: topic.name.clone(), partition: bounds.partition, previous, offset });
                 }
             }
+            let named: Named = partitions.iter().map(|moved| (moved.topic.as_str(), moved.partition)).collect();
+            roster.check_unchanged(&named, if_version).map_err(|error| retry.doubt(error))?;
+            roster.stamp(&mut next, &named);
             let is_empty = roster.members.is_empty() && roster.classic.is_none();
             if reset.dry_run || is_empty && retry.write(advance(&mut roster, self.env(), group, next)).await? {
-                return Ok(ResetReply { dry_run: reset.dry_run, partitions });
+                return Ok((ResetReply { dry_run: reset.dry_run, partitions }, roster.version));
             }
         }
     }

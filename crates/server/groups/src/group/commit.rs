@@ -11,10 +11,11 @@ use wadi_core::try_concurrently;
 
 use super::cursor::PollCursor;
 use super::roster::{OffsetPages, Roster, advance};
+use super::stamps::Named;
 use super::view::{MemberView, check_expected, delivered, fenced};
 use crate::Groups;
 use crate::cas::CasRetry;
-use crate::start::live_topic;
+use crate::start::{end_before, if_exists, if_readable, live_topic};
 
 /// A roster and pages that belong together.
 pub struct Snapshot {
@@ -74,29 +75,52 @@ fn check(group: &str, commit: &Commit) -> Result<Option<PollCursor>> {
     }
 }
 
+fn named(commit: &Commit) -> Named<'_> {
+    let mut named: Named = commit.offsets.iter().flatten().map(|one| (one.topic.as_str(), one.partition)).collect();
+    for forgotten in &commit.forget {
+        named.extend(forgotten.partitions.iter().map(|partition| (forgotten.topic.as_str(), *partition)));
+    }
+    named
+}
+
 impl Groups {
     /// A polling member's commit also renews its lease. Any other commit is all or none.
     pub async fn commit(&self, group: &str, commit: &Commit) -> Result<Committed> {
+        Ok(self.commit_if(group, commit, None).await?.0)
+    }
+
+    /// Also gives the group's version. A commit with no cursor fails if its partitions changed after `if_version`.
+    pub async fn commit_if(&self, group: &str, commit: &Commit, if_version: Option<u64>) -> Result<(Committed, u64)> {
         check_unconditional(commit.offsets.as_deref())?;
         let Some(cursor) = check(group, commit)? else {
-            return self.log.in_time(self.commit_from_outside(group, commit)).await;
+            let version = self.log.in_time(self.commit_from_outside(group, commit, if_version)).await?;
+            return Ok((Committed::default(), version));
         };
+        if if_version.is_some() {
+            return Err(Error::invalid("a commit has a cursor or if_version, not both"));
+        }
         let act = |view: &mut MemberView| {
             let refused = view.commit(&commit.offsets.clone().unwrap_or_else(|| delivered(&view.roster, &cursor)))?;
             view.renew(self.env().now_ms());
             Ok(Committed { refused })
         };
         let updated = self.log.in_time(self.update_view(group, &cursor, act)).await?;
-        updated.map(|(_, committed)| committed).ok_or_else(|| fenced(group))
+        updated.map(|(view, committed)| (committed, view.roster.version)).ok_or_else(|| fenced(group))
     }
 
-    async fn commit_from_outside(&self, group: &str, commit: &Commit) -> Result<Committed> {
-        let mut retry = CasRetry::new(self.env());
+    async fn commit_from_outside(&self, group: &str, commit: &Commit, if_version: Option<u64>) -> Result<u64> {
+        let (mut retry, named) = (CasRetry::new(self.env()), named(commit));
         loop {
-            let (mut roster, next) = self.with_offsets(group, commit).await?;
-            // An idle Kafka consumer commits the same offsets every few seconds.
-            if next == *roster || retry.write(advance(&mut roster, self.env(), group, next)).await? {
-                return Ok(Committed::default());
+            let (mut roster, mut next) = self.with_offsets(group, commit).await?;
+            // An idle Kafka consumer commits the same offsets every few seconds. Others must still bar late copies.
+            let is_idle = commit.generation.is_some() || named.is_empty() || !roster.exists() && if_version.is_none();
+            if next == *roster && is_idle {
+                return Ok(roster.version);
+            }
+            roster.check_unchanged(&named, if_version).map_err(|error| retry.doubt(error))?;
+            roster.stamp(&mut next, &named);
+            if retry.write(advance(&mut roster, self.env(), group, next)).await? {
+                return Ok(roster.version);
             }
         }
     }
@@ -118,13 +142,17 @@ impl Groups {
         for wanted in commit.offsets.iter().flatten() {
             if !topics.contains_key(&wanted.topic) {
                 let topic = self.log.reload_topic(&wanted.topic).await?;
-                if roster.topics.iter().any(|tracked| tracked.name == topic.name && tracked.id != topic.id) {
-                    self.check_within(&topic.name, commit).await?;
-                }
                 topics.insert(&wanted.topic, (self.track(&mut next, &topic, None).await?, topic));
             }
             let (topic_index, topic) = &topics[&wanted.topic];
             topic.check_partition(wanted.partition)?;
+            // The group would skip whatever is written up to there.
+            if let Some(end) = end_before(&self.log, topic, wanted.partition, wanted.offset).await? {
+                let Offset { topic, partition, offset, .. } = wanted;
+                let detail = format!("offset {offset} is past the end of partition {partition} of {topic:?}, {end}");
+                let error = Error::new(Code::OffsetOutOfRange, detail).at(topic, *partition);
+                return Err(error.with(|facts| facts.end_offset = Some(end)));
+            }
             let tracked = &mut next.topics[usize::from(*topic_index)];
             check_expected(wanted, tracked.partitions[wanted.partition as usize].offset.replace(wanted.offset))?;
             match wanted.metadata.as_str() {
@@ -140,21 +168,11 @@ impl Groups {
         Ok((roster, next))
     }
 
-    /// A commit names its topic and not the id, so an offset past the end of a new topic is taken for the old one's.
-    async fn check_within(&self, topic: &str, commit: &Commit) -> Result<()> {
-        let ends = self.log.describe_topic(topic).await?.partitions;
-        let is_past = |one: &&Offset| ends.get(one.partition as usize).is_some_and(|end| one.offset > end.end_offset);
-        let Some(past) = commit.offsets.iter().flatten().filter(|one| one.topic == topic).find(is_past) else {
-            return Ok(());
-        };
-        let detail = format!("topic {topic:?} was deleted and made anew, and has not reached offset {}", past.offset);
-        Err(Error::new(Code::Conflict, detail).at(topic, past.partition))
-    }
-
     /// The writes that make a commit part of a transaction. They fail if anything that they rest on has changed.
     pub(crate) async fn guards(&self, group: &str, commit: &Commit) -> Result<Vec<Action>> {
         let Some(cursor) = check(group, commit)? else {
-            let (mut roster, next) = self.with_offsets(group, commit).await?;
+            let (mut roster, mut next) = self.with_offsets(group, commit).await?;
+            roster.stamp(&mut next, &named(commit));
             return Ok(advance(&mut roster, self.env(), group, next));
         };
         let mut view = self.view(group, &cursor).await?.ok_or_else(|| fenced(group))?;
@@ -174,20 +192,45 @@ impl Groups {
 
     /// The committed offsets of topics that exist. A group that does not exist has none.
     pub async fn offsets(&self, group: &str) -> Result<Vec<Offset>> {
-        check_name("group", group)?;
-        self.log.in_time(async { self.offsets_in(&self.snapshot(group).await?).await }).await
+        Ok(self.offsets_and_version(group).await?.0)
     }
 
-    pub(super) async fn offsets_in(&self, Snapshot { roster, pages }: &Snapshot) -> Result<Vec<Offset>> {
-        let lookups = roster.topics.iter().map(|tracked| live_topic(&self.log, &tracked.name));
-        let topics = try_concurrently(16, lookups).await?;
-        let offsets = roster.partitions().filter_map(|(at, partition)| {
-            let tracked = roster.topic(at);
-            topics[usize::from(at.0)].as_ref().filter(|topic| topic.id == tracked.id)?;
-            let offset = Offset::new(&tracked.name, at.1.into(), pages.committed(roster, at, partition)?);
-            Some(Offset { metadata: tracked.metadata.get(&at.1).cloned().unwrap_or_default(), ..offset })
-        });
-        Ok(offsets.collect())
+    pub async fn offsets_and_version(&self, group: &str) -> Result<(Vec<Offset>, u64)> {
+        check_name("group", group)?;
+        let read = async {
+            let snapshot = self.snapshot(group).await?;
+            Ok((self.offsets_in(&snapshot).await?, snapshot.roster.version))
+        };
+        self.log.in_time(read).await
+    }
+
+    pub(super) async fn offsets_in(&self, snapshot: &Snapshot) -> Result<Vec<Offset>> {
+        let each = (0..snapshot.roster.topics.len()).map(|index| self.offsets_of(snapshot, index as u8));
+        Ok(try_concurrently(16, each).await?.into_iter().flatten().collect())
+    }
+
+    /// If the topic cannot be read, its offsets are given unchecked: without them a consumer would start anew.
+    async fn offsets_of(&self, Snapshot { roster, pages }: &Snapshot, topic_index: u8) -> Result<Vec<Offset>> {
+        let (tracked, mut offsets) = (roster.topic((topic_index, 0)), Vec::new());
+        let mut topic = match if_readable(live_topic(&self.log, &tracked.name).await)? {
+            Some(Some(topic)) if topic.id == tracked.id => Some(topic),
+            Some(_) => return Ok(offsets),
+            None => None,
+        };
+        for (number, partition) in (0..).zip(&tracked.partitions) {
+            let Some(offset) = pages.committed(roster, (topic_index, number), partition) else { continue };
+            // An earlier release took commits past the end.
+            if let Some(live) = topic.as_ref().filter(|_| partition.owner.is_none()) {
+                match if_readable(if_exists(end_before(&self.log, live, number.into(), offset).await))? {
+                    Some(Some(None)) => {}
+                    Some(_) => continue,
+                    None => topic = None,
+                }
+            }
+            let metadata = tracked.metadata.get(&number).cloned().unwrap_or_default();
+            offsets.push(Offset { metadata, ..Offset::new(&tracked.name, number.into(), offset) });
+        }
+        Ok(offsets)
     }
 
     pub(super) async fn snapshot(&self, group: &str) -> Result<Snapshot> {

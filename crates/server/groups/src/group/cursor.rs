@@ -11,7 +11,11 @@ use wadi_api::batch::crc32c;
 use wadi_api::{Error, Result};
 use wadi_core::format::Stored;
 
+use super::pace::Pace;
 use super::roster::PartitionRef;
+
+/// Values that the format has no field for travel in `ahead` under this topic index, which every release passes over.
+const EXTRA: u8 = u8::MAX;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PollCursor {
@@ -27,6 +31,11 @@ pub struct PollCursor {
     pub told: u32,
     /// The partitions from which more has been delivered than committed.
     pub ahead: BTreeMap<PartitionRef, Ahead>,
+    /// When its holder first joined, and under which id.
+    #[serde(skip)]
+    pub origin: Option<(i64, u64)>,
+    #[serde(skip)]
+    pub pace: Pace,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -42,14 +51,33 @@ impl PollCursor {
         Self { group: crc32c(group.as_bytes()), member, sweep_ms, ..Self::default() }
     }
 
-    pub fn encode(&self) -> String {
+    /// How many offsets have been delivered and not committed.
+    pub fn in_hand(&self) -> u64 {
+        self.ahead.values().map(|ahead| ahead.next_offset.saturating_sub(ahead.committed)).fold(0, u64::saturating_add)
+    }
+
+    pub fn encode(mut self) -> String {
+        let Pace { given_ms, lease_ms, usual, cap, is_manual } = self.pace;
+        let extras =
+            |(joined_ms, id)| [(joined_ms as u64, id), (given_ms, lease_ms), (usual, cap), (is_manual.into(), 0)];
+        for (index, (committed, next_offset)) in (0..).zip(self.origin.into_iter().flat_map(extras)) {
+            self.ahead.insert((EXTRA, index), Ahead { committed, next_offset });
+        }
         URL_SAFE_NO_PAD.encode_to_string(self.seal())
     }
 
     pub fn decode(group: &str, text: &str) -> Result<Self> {
         let cursor = URL_SAFE_NO_PAD.decode_to_vec(text).ok().and_then(|bytes| Self::open(&bytes, "a cursor").ok());
-        cursor
+        let mut cursor = cursor
             .filter(|cursor| cursor.group == crc32c(group.as_bytes()))
-            .ok_or_else(|| Error::invalid(format!("cursor is not one that a poll of group {group:?} gave")))
+            .ok_or_else(|| Error::invalid(format!("cursor is not one that a poll of group {group:?} gave")))?;
+        let extra = |index| cursor.ahead.remove(&(EXTRA, index)).map(|pair| (pair.committed, pair.next_offset));
+        if let [Some((joined_ms, id)), Some((given_ms, lease_ms)), Some((usual, cap)), Some((manual, _))] =
+            [0, 1, 2, 3].map(extra)
+        {
+            cursor.origin = Some((joined_ms as i64, id));
+            cursor.pace = Pace { given_ms, lease_ms, usual, cap, is_manual: manual != 0 };
+        }
+        Ok(cursor)
     }
 }

@@ -10,56 +10,65 @@ use wadi_core::store::Versioned;
 
 use super::commit::{check_member_offsets, check_unconditional};
 use super::cursor::PollCursor;
-use super::roster::{JoinRequest, MemberSettings, OffsetPage, Roster};
+use super::roster::{JoinRequest, MemberSettings, OffsetPage, OffsetPages, Roster};
 use super::view::{MemberView, delivered, fenced};
 use crate::cas::CasRetry;
 use crate::{Groups, check_lease};
 
 impl Groups {
-    /// `follows` is the caller's id, if it has just been fenced.
-    pub(super) async fn join(&self, group: &str, poll: &Poll, follows: Option<u64>) -> Result<PollCursor> {
+    /// `before` is the caller's cursor, if it has just been fenced.
+    pub(super) async fn join(&self, group: &str, poll: &Poll, before: Option<&PollCursor>) -> Result<PollCursor> {
         let env = self.env();
-        let lease_ms = check_lease("lease_ms", poll.lease_ms.unwrap_or(DEFAULT_LEASE_MS))?;
+        let pace = before.map(|cursor| cursor.pace).unwrap_or_default();
+        let lease_ms = check_lease("lease_ms", poll.lease_ms.unwrap_or(DEFAULT_LEASE_MS).max(pace.lease_ms))?;
+        // A cursor that does not say when its holder joined loses to any newer self.
+        let origin = before.map(|cursor| cursor.origin.unwrap_or((0, cursor.member)));
+        let follows = origin.map(|(_, id)| id);
         // A repeat of a rejoin gets the same name, and so replaces the member whose reply was lost.
         let unnamed = || format!("member-{:012x}", follows.unwrap_or_else(|| env.random.next_u64()) >> 16);
         let name = poll.member.clone().unwrap_or_else(unnamed);
         let topics: BTreeSet<String> = poll.topics.iter().cloned().collect();
         let mut retry = CasRetry::new(env);
         loop {
-            self.check_may_join(group, &name, &topics, follows).await?;
-            let (id, joined_ms) = (env.random.next_u64(), env.now_ms());
-            let settings = MemberSettings { name: name.clone(), lease_ms, together: poll.together, joined_ms, follows };
+            let joined_ms = origin.map_or_else(|| env.now_ms(), |(joined_ms, _)| joined_ms);
+            let mut settings =
+                MemberSettings { name: name.clone(), lease_ms, together: poll.together, joined_ms, follows };
+            self.check_may_join(group, &mut settings, &topics).await?;
+            let id = env.random.next_u64();
             let join_request = Some(JoinRequest { settings, topics: topics.clone(), from: poll.from });
-            let page = OffsetPage { expires_ms: joined_ms + lease_ms, join_request, ..OffsetPage::default() };
+            let page = OffsetPage { expires_ms: env.now_ms() + lease_ms, join_request, ..OffsetPage::default() };
             // Even a join request that seems to have failed may be admitted, so the roster decides.
             retry.write(vec![Versioned::<OffsetPage>::absent(keys::page(group, id, 0)).replace(env, page)]).await?;
             let reconciled = self.reconcile(group, Some(id)).await?;
             if reconciled.roster.index_of(id).is_some() {
-                return Ok(PollCursor::new(group, id, reconciled.sweep_ms));
+                let mut cursor = PollCursor::new(group, id, reconciled.sweep_ms);
+                cursor.pace = pace;
+                return Ok(cursor);
             }
             retry.pause().await?;
         }
     }
 
-    async fn check_may_join(
-        &self,
-        group: &str,
-        name: &str,
-        topics: &BTreeSet<String>,
-        follows: Option<u64>,
-    ) -> Result<()> {
+    /// Also makes a first join later than the member that it replaces, whatever the clocks say.
+    async fn check_may_join(&self, group: &str, joiner: &mut MemberSettings, topics: &BTreeSet<String>) -> Result<()> {
         let mut roster = self.without_classic_members(group).await?.value;
         if roster.members.len() >= limits::GROUP_MEMBERS {
             roster = self.reconcile(group, None).await?.roster.value;
         }
-        match (roster.named(name), follows) {
-            (Some((_, rival)), Some(id)) if rival.id != id && rival.settings.follows != follows => {
-                return Err(fenced(group));
+        match roster.named(&joiner.name) {
+            Some((_, rival)) if joiner.follows.is_none() => {
+                joiner.joined_ms = joiner.joined_ms.max(rival.settings.joined_ms.saturating_add(1));
             }
-            (None, _) if roster.members.len() >= limits::GROUP_MEMBERS => {
+            Some((_, rival)) => {
+                let pages = OffsetPages::read(self.env(), keys::pages_of(group, rival.id)).await?;
+                if !pages.yields(rival, joiner, self.env().now_ms()) {
+                    return Err(fenced(group));
+                }
+            }
+            None if roster.members.len() >= limits::GROUP_MEMBERS => {
                 return Err(Error::too_large(format!("a group may have {} members", limits::GROUP_MEMBERS)));
             }
-            _ => {}
+            None => {}
         }
         for topic in topics {
             self.track(&mut roster, &*self.log.reload_topic(topic).await?, None).await?;

@@ -10,10 +10,12 @@ mod classic;
 mod commit;
 mod cursor;
 mod join;
+mod pace;
 mod poll;
 mod read;
 mod reconcile;
 mod roster;
+mod stamps;
 mod view;
 
 pub use poll::Polled;

@@ -43,10 +43,16 @@ fn request(view: &MemberView, refs: &[PartitionRef]) -> FetchRequest {
 
 impl Groups {
     /// `None` if a topic is no longer the one that the roster has offsets for.
-    pub(super) async fn read(&self, view: &MemberView, turn: u8, poll: &Poll) -> Result<Option<Read>> {
+    pub(super) async fn read(
+        &self,
+        view: &MemberView,
+        turn: u8,
+        poll: &Poll,
+        max_records: usize,
+    ) -> Result<Option<Read>> {
         let mut read = Read { next_turn: turn, ..Read::default() };
         let mut refs = readable(view);
-        if refs.is_empty() || poll.max_records == Some(0) {
+        if refs.is_empty() || max_records == 0 {
             return Ok(Some(read));
         }
         let mut ends = BTreeMap::new();
@@ -66,8 +72,7 @@ impl Groups {
         }
 
         let max_bytes = poll.max_bytes.unwrap_or(limits::FETCH_BYTES);
-        let fetch =
-            FetchRequest { max_records: poll.max_records.unwrap_or(usize::MAX), max_bytes, ..request(view, &refs) };
+        let fetch = FetchRequest { max_records, max_bytes, ..request(view, &refs) };
         let replies = self.log.fetch(&fetch).await?;
         if refs.iter().zip(&replies).any(|(at, reply)| has_lost(reply, view.roster.topic(*at).id)) {
             return Ok(None);

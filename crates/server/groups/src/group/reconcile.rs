@@ -154,7 +154,7 @@ impl Groups {
             return Ok(());
         }
         let is_welcome = match &rival {
-            Some((_, rival)) => rival.settings.joined_ms <= join.settings.joined_ms,
+            Some((_, rival)) => change.pages.yields(rival, &join.settings, change.now_ms),
             None => change.next.members.len() < limits::GROUP_MEMBERS,
         };
         let is_welcome = is_welcome && page.expires_ms > change.now_ms && change.next.classic.is_none();
@@ -174,7 +174,8 @@ impl Groups {
                 (resolve(&self.log, topic, join.from).await?, &mut next.topics[usize::from(*topic_index)]);
             tracked.metadata.clear();
             for (partition, (bounds, start)) in tracked.partitions.iter_mut().zip(starts) {
-                partition.offset = Some(partition.offset.map_or(start, |offset| offset.min(bounds.end_offset)));
+                partition.offset =
+                    Some(partition.offset.filter(|offset| *offset <= bounds.end_offset).unwrap_or(start));
             }
         }
         change.next = next;

@@ -10,6 +10,8 @@ use wadi_core::format::{Stored, TopicId, keys};
 use wadi_core::store::{Action, Condition, Item, Key, Query, Versioned};
 use wadi_core::topics::Topic;
 
+use super::stamps::Stamps;
+
 /// A full page fits two write units, with the longest group name and the largest offsets.
 pub const PAGE_PARTITIONS: usize = 128;
 
@@ -26,9 +28,9 @@ pub struct Roster {
     pub members: BTreeMap<u16, Member>,
     /// The generation, while the group has classic members. It then has no others.
     pub classic: Option<i32>,
+    #[serde(skip)]
+    pub stamps: Stamps,
 }
-
-impl Stored for Roster {}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TrackedTopic {
@@ -72,8 +74,9 @@ pub struct MemberSettings {
     pub name: String,
     pub lease_ms: i64,
     pub together: bool,
+    /// When its caller first joined. A rejoin keeps it.
     pub joined_ms: i64,
-    /// The fenced member that this one carries on from.
+    /// After a rejoin, the id under which its caller first joined.
     pub follows: Option<u64>,
 }
 
@@ -240,6 +243,21 @@ impl OffsetPages {
     pub fn expires_ms(&self, id: u64) -> i64 {
         let has_left = self.of(id).any(|page| page.left);
         self.of(id).map(|page| page.expires_ms).max().filter(|_| !has_left).unwrap_or(0)
+    }
+
+    /// Whether the member has yet to use its cursor. A late copy of a first poll never does.
+    pub fn is_unused(&self, id: u64) -> bool {
+        self.of(id).all(|page| page.version == 0)
+    }
+
+    /// Whether a joiner may take this member's name.
+    pub fn yields(&self, rival: &Member, joiner: &MemberSettings, now_ms: i64) -> bool {
+        let Some(origin) = joiner.follows else { return rival.settings.joined_ms <= joiner.joined_ms };
+        let rival_origin = rival.settings.follows.unwrap_or(rival.id);
+        origin == rival_origin
+            || (joiner.joined_ms, origin) > (rival.settings.joined_ms, rival_origin)
+            || rival.settings.follows.is_none() && self.is_unused(rival.id)
+            || self.expires_ms(rival.id) <= now_ms
     }
 
     /// Whether these are the member's pages as of the roster, and not those of an earlier or later one.

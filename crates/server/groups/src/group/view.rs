@@ -14,6 +14,9 @@ use super::roster::{Member, OffsetPage, OffsetPages, Owner, PartitionRef, Roster
 use crate::Groups;
 use crate::cas::{self, CasRetry};
 
+/// How long a member that only heartbeats may keep a revoked partition, unless its lease is longer.
+const BUSY_MS: i64 = 5 * 60_000;
+
 pub struct MemberView {
     pub roster: Roster,
     pub number: u16,
@@ -23,6 +26,8 @@ pub struct MemberView {
     pages: Vec<Versioned<OffsetPage>>,
     changed: BTreeSet<u8>,
     pub has_left: bool,
+    /// It had written nothing when this was read.
+    pub is_unused: bool,
 }
 
 /// A partition that the roster gives to the member.
@@ -92,7 +97,7 @@ impl Groups {
 impl MemberView {
     fn new(roster: Roster, number: u16, pages: &OffsetPages, cursor: &PollCursor) -> Self {
         let member = roster.members[&number].clone();
-        let expires_ms = pages.expires_ms(member.id);
+        let (expires_ms, is_unused) = (pages.expires_ms(member.id), pages.is_unused(member.id));
         let pages: Vec<_> = pages.of(member.id).take(member.pages.into()).cloned().collect();
         let held = roster.partitions().filter_map(|(at, partition)| {
             let owner = partition.owner.filter(|owner| owner.member_index == number)?;
@@ -105,7 +110,7 @@ impl MemberView {
             Some((at, OwnedPartition { owner, committed, next_offset, is_new, is_released }))
         });
         let held = held.collect();
-        Self { roster, number, member, held, expires_ms, pages, changed: BTreeSet::new(), has_left: false }
+        Self { roster, number, member, held, expires_ms, pages, changed: BTreeSet::new(), has_left: false, is_unused }
     }
 
     /// The view of a member that turned out to be fenced while its poll waited. Its next poll is told.
@@ -148,9 +153,10 @@ impl MemberView {
     }
 
     /// Gives up revoked partitions: those with nothing uncommitted, those named, and those kept too long.
-    pub fn release(&mut self, named: &BTreeSet<PartitionRef>, now_ms: i64) {
-        // A member polls at least three times a lease, so this frees a partition within one.
-        let revoke_timeout_ms = self.member.settings.lease_ms * 2 / 3;
+    pub fn release(&mut self, named: &BTreeSet<PartitionRef>, is_heartbeat: bool, now_ms: i64) {
+        // A member that fetches polls at least three times a lease, so it frees a partition within one.
+        let lease_ms = self.member.settings.lease_ms;
+        let revoke_timeout_ms = if is_heartbeat { lease_ms.max(BUSY_MS) } else { lease_ms * 2 / 3 };
         for (at, held) in self.held.iter_mut().filter(|(_, held)| !held.is_released) {
             let Some(revoked_ms) = held.owner.revoked_ms else { continue };
             if held.committed == held.next_offset || named.contains(at) || now_ms - revoked_ms >= revoke_timeout_ms {

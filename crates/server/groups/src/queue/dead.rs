@@ -2,86 +2,125 @@
 //!
 //! A call that stops half-way leaves the mark, and a later one repeats the write, which the key makes harmless.
 
+use futures::lock::Mutex;
 use wadi_api::produce::Append;
 use wadi_api::queue::headers;
 use wadi_api::routing::Turn;
-use wadi_api::{Header, NewRecord, Record, Result};
+use wadi_api::{Code, Header, NewRecord, Record, Result};
 use wadi_core::concurrently;
 use wadi_core::produce::IdempotencyToken;
 use wadi_core::topics::Topic;
 
 use super::locks::{LockRange, Locks, State};
-use super::{QueuePartitionRef, Queues};
+use super::read::Budget;
+use super::{Queue, QueuePartitionRef, Queues};
 
 /// How many ranges one call takes on. Later calls see to the rest.
 pub const RANGES_MAX: usize = 64;
-const PARALLEL_RANGES: usize = 4;
+const PARALLEL_RANGES: usize = 8;
+/// A range can hold 16 MiB, and writing it takes several times that. Those above this size go one at a time.
+const SMALL_BYTES: usize = 256 * 1024;
 /// A slow dead-letter topic must not use up the locks of the records that the same call delivers.
 const DEAD_LETTER_MS: i64 = 3_000;
 
 impl Queues {
     /// A failure is only logged: the ranges stay marked, and their neighbours carry on.
-    pub(super) async fn dead_letter(&self, source: QueuePartitionRef<'_>, ranges: &[LockRange]) {
-        let env = self.env();
+    pub(super) async fn dead_letter(&self, queue: &Queue, topic: &Topic, dying: Vec<(u32, &[LockRange])>) {
+        let (env, large) = (self.env(), &Mutex::new(()));
         let until_ms = env.now_ms() + DEAD_LETTER_MS;
-        let writes = ranges.iter().map(|range| async move {
+        let write = |(partition, range): (u32, LockRange)| async move {
             if env.now_ms() >= until_ms {
                 return None;
             }
-            let outcome = env.until(until_ms + DEAD_LETTER_MS, Box::pin(self.write_letters(source, range))).await?;
-            outcome.inspect_err(|error| tracing::warn!(%error, queue = source.0.name, "cannot dead-letter")).ok()?;
-            Some(range.first)
-        });
-        let written: Vec<u64> = concurrently(PARALLEL_RANGES, writes).await.into_iter().flatten().collect();
-        let forget = |locks: &mut Locks| locks.ranges.retain(|range| !written.contains(&range.first));
-        if !written.is_empty()
-            && let Err(error) = self.update_locks(source, None, forget).await
-        {
-            tracing::warn!(%error, queue = source.0.name, "dead letters are written, and still marked as dying");
+            let letters = Box::pin(self.write_letters((queue, topic, partition), &range, large));
+            let outcome = env.until(until_ms + DEAD_LETTER_MS, letters).await?;
+            outcome.inspect_err(|error| tracing::warn!(%error, queue = queue.name, "cannot dead-letter")).ok()?;
+            Some((partition, range.first))
+        };
+        let mut ranges = Vec::new();
+        for (partition, own) in dying {
+            ranges.extend(own.iter().map(|range| (partition, *range)));
         }
+        let written = concurrently(PARALLEL_RANGES, ranges.into_iter().map(write)).await;
+        let written: Vec<(u32, u64)> = written.into_iter().flatten().collect();
+        let mut partitions: Vec<u32> = written.iter().map(|(partition, _)| *partition).collect();
+        partitions.dedup();
+        let written = &written;
+        let unmark = |partition: u32| async move {
+            let forget = |locks: &mut Locks| locks.ranges.retain(|range| !written.contains(&(partition, range.first)));
+            if let Err(error) = self.update_locks((queue, topic, partition), None, forget).await {
+                tracing::warn!(%error, queue = queue.name, "dead letters are written, and still marked as dying");
+            }
+        };
+        concurrently(16, partitions.into_iter().map(unmark)).await;
     }
 
-    async fn write_letters(&self, source: QueuePartitionRef<'_>, range: &LockRange) -> Result<()> {
+    async fn write_letters(&self, source: QueuePartitionRef<'_>, range: &LockRange, large: &Mutex<()>) -> Result<()> {
         let (queue, topic, partition) = source;
-        let records = self.read_ranges(source, &[*range], usize::MAX).await?.records;
-        if records.is_empty() {
+        let budget = Budget::new(SMALL_BYTES, 1);
+        let mut read = self.read_ranges(source, &[*range], &budget).await?;
+        let _turn;
+        if budget.is_spent() {
+            drop(read);
+            _turn = large.lock().await;
+            read = self.read_ranges(source, &[*range], &Budget::new(usize::MAX, 1)).await?;
+        }
+        if read.records.is_empty() && read.unreadable.is_empty() {
             return Ok(());
         }
         let key = format!("{:x} {} {partition} {}", queue.config.id, topic.id, range.first);
         let token = IdempotencyToken::new("dead letters", key.as_bytes(), &[]);
         self.ensure_dead_letter_topic(queue).await?;
         let destination = self.log.reload_topic(&queue.config.dead_letter_topic).await?;
-        let letters = records.iter().map(|record| letter(source, range, record, &destination));
+        let letters = range.offsets().filter_map(|offset| {
+            let origin = |timestamp| origin(source, range, offset, timestamp);
+            let (timestamp, why) = match read.records.binary_search_by_key(&offset, |record| record.offset) {
+                Ok(index) => {
+                    let record = &read.records[index];
+                    match letter(record, origin(Some(record.timestamp)), &destination) {
+                        Ok(letter) => return Some(letter),
+                        Err(error) => (Some(record.timestamp), error.code),
+                    }
+                }
+                Err(_) if read.unreadable.iter().any(|offsets| offsets.contains(&offset)) => (None, Code::Damaged),
+                Err(_) => return None,
+            };
+            Some(pointer(format!("{}/{partition}/{offset}", topic.name), origin(timestamp), why, &destination))
+        });
         self.log.produce_once(&Append::records(&destination.name, letters), token).await.map(drop)
     }
 }
 
-fn origin((queue, topic, partition): QueuePartitionRef, range: &LockRange, record: &Record) -> Vec<Header> {
+fn origin(
+    (queue, topic, partition): QueuePartitionRef,
+    range: &LockRange,
+    offset: u64,
+    timestamp: Option<i64>,
+) -> Vec<Header> {
     let is_rejected = matches!(range.state, State::DeadLettering { rejected: true, .. });
     let facts = [
         (headers::QUEUE, queue.name.clone()),
         (headers::TOPIC, topic.name.clone()),
         (headers::PARTITION, partition.to_string()),
-        (headers::OFFSET, record.offset.to_string()),
-        (headers::TIMESTAMP, record.timestamp.to_string()),
+        (headers::OFFSET, offset.to_string()),
+        (headers::TIMESTAMP, timestamp.map_or(String::new(), |ms| ms.to_string())),
         (headers::DELIVERIES, range.deliveries.to_string()),
         (headers::REASON, if is_rejected { "rejected" } else { "delivery_limit" }.into()),
     ];
-    facts.into_iter().map(|(key, value)| Header { key: key.into(), value: Some(value.into()) }).collect()
+    let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    known.map(|(key, value)| Header { key: key.into(), value: Some(value.into()) }).collect()
 }
 
-/// A record that the topic refuses, as a compacted one does without a key, must not stay dying for ever.
-fn letter(source: QueuePartitionRef, range: &LockRange, record: &Record, destination: &Topic) -> NewRecord {
-    let headers = record.headers.iter().cloned().chain(origin(source, range, record)).collect();
+/// Fails if the topic would refuse it, as a compacted one does without a key.
+fn letter(record: &Record, origin: Vec<Header>, destination: &Topic) -> Result<NewRecord> {
+    let headers = record.headers.iter().cloned().chain(origin).collect();
     let letter = NewRecord { key: record.key.clone(), value: record.value.clone(), headers, ..NewRecord::default() };
-    match destination.place(&letter, &mut Turn::new(0)) {
-        Ok(_) => letter,
-        // This letter only says where its record is.
-        Err(error) => {
-            let mut headers = origin(source, range, record);
-            headers.push(Header { key: headers::OMITTED.into(), value: Some(error.code.name().into()) });
-            let key = format!("{}/{}/{}", source.1.name, source.2, record.offset);
-            NewRecord { headers, ..NewRecord::new("").with_key(key) }
-        }
-    }
+    destination.place(&letter, &mut Turn::new(0)).map(|_| letter)
+}
+
+/// Only says where its record is, so that one which cannot be copied does not stay dying for ever.
+fn pointer(key: String, mut headers: Vec<Header>, why: Code, destination: &Topic) -> NewRecord {
+    headers.push(Header { key: headers::OMITTED.into(), value: Some(why.name().into()) });
+    let pointer = NewRecord { headers, ..NewRecord::new("").with_key(key) };
+    if destination.place(&pointer, &mut Turn::new(0)).is_ok() { pointer } else { pointer.with_partition(0) }
 }

@@ -160,6 +160,26 @@ impl Locks {
         self.next_offset += count;
     }
 
+    /// Counts a failed delivery for all that wait at these unreadable offsets, so that they use up theirs together.
+    pub fn fail(&mut self, offsets: &Range<u64>, locked: State, max_deliveries: u8) {
+        if offsets.contains(&self.next_offset) {
+            let count = (offsets.end - self.next_offset).min(self.room());
+            self.push(LockRange { first: self.next_offset, count, deliveries: 0, state: State::Waiting });
+            self.next_offset += count;
+        }
+        for range in std::mem::take(&mut self.ranges) {
+            if range.state != State::Waiting || range.deliveries >= max_deliveries {
+                self.push(range);
+                continue;
+            }
+            let all = range.offsets();
+            let [first, end] = [offsets.start, offsets.end].map(|offset| offset.clamp(all.start, all.end));
+            self.push(range.part(all.start..first));
+            self.push(LockRange { deliveries: range.deliveries + 1, state: locked, ..range.part(first..end) });
+            self.push(range.part(end..all.end));
+        }
+    }
+
     /// Lets `change` replace or finish each of these records that `lock` holds. `offsets` rise.
     pub fn change(&mut self, offsets: &[(u64, u32)], mut change: impl FnMut(usize, LockRange) -> Option<LockRange>) {
         let mut wanted = offsets.iter().enumerate().peekable();

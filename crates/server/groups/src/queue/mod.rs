@@ -5,6 +5,7 @@
 
 mod dead;
 mod locks;
+mod read;
 mod receive;
 mod settle;
 
@@ -26,7 +27,7 @@ use wadi_core::{Log, concurrently};
 
 use crate::cas::CasRetry;
 use crate::check_lease;
-use crate::start::{live_topic, resolve};
+use crate::start::{if_readable, live_topic, resolve};
 use locks::{Locks, State};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -178,14 +179,14 @@ impl Queues {
         }
     }
 
-    /// The queues whose names `is_wanted` accepts, by name.
+    /// The queues whose names `is_wanted` accepts, by name. One that cannot be read is left out.
     pub async fn list(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<QueueSummary>> {
         let list = async {
             let listed = self.env().query_items(Query::all(keys::QUEUES)).await?;
             let names: Vec<String> = listed.into_iter().map(|(key, _)| key.sk).filter(|name| is_wanted(name)).collect();
             let queues = concurrently(32, names.iter().map(|name| self.get(name))).await.into_iter();
             let queues = queues.filter(|queue| !queue.as_ref().is_err_and(|error| error.code == Code::UnknownQueue));
-            queues.map(|queue| Ok(queue?.summary())).collect()
+            queues.filter_map(|queue| if_readable(queue.map(|queue| queue.summary())).transpose()).collect()
         };
         self.log.in_time(list).await
     }

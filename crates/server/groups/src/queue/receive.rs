@@ -4,23 +4,26 @@
 
 use std::ops::Range;
 
-use wadi_api::fetch::{FetchRequest, Fetched, Position};
+use wadi_api::fetch::{FetchRequest, Position};
 use wadi_api::queue::{DEFAULT_MAX_RECORDS, Delivered, Receive};
-use wadi_api::{Code, Error, Record, Result, json, limits};
+use wadi_api::{Error, Result, json, limits};
 use wadi_core::concurrently;
 use wadi_core::env::Metric;
 use wadi_core::store::Versioned;
 use wadi_core::topics::Topic;
 
 use super::locks::{Allowance, LockRange, Locks, State, range_at};
+use super::read::{Budget, ReadRecords};
 use super::settle::ReceiptHandle;
-use super::{Queue, QueuePartitionRef, Queues};
-use crate::start::{fetch_from, partition_request, resolve};
+use super::{Queue, Queues};
+use crate::start::{partition_request, resolve};
 
 /// Each costs a write.
 const PARTITIONS_MAX: usize = 8;
 /// How often a waiting receive looks for released records.
 const WATCH_MS: i64 = 1_000;
+/// How often a receive that has met only gaps or damage looks again after its wait is over.
+const EXTRA_LOOKS: u32 = 8;
 /// Kept free at the end of a call.
 const REPLY_MS: i64 = 1_000;
 /// What a record's topic, partition, delivery count and receipt add to a reply, beside the topic's name.
@@ -31,13 +34,6 @@ struct Taken {
     partition: u32,
     locked: Vec<LockRange>,
     dying: Vec<LockRange>,
-}
-
-/// Records read from a partition, and the offset up to which there are no others.
-#[derive(Default)]
-pub struct ReadRecords {
-    pub records: Vec<Record>,
-    pub next_offset: u64,
 }
 
 impl Queues {
@@ -53,6 +49,7 @@ impl Queues {
         let (env, deadline_ms) = (self.env(), self.log.deadline_ms());
         let until_ms = env.now_ms() + receive.wait_ms.min(limits::WAIT_MS) as i64;
         let topic = self.log.reload_topic(queue.topic()).await?;
+        let mut extra_looks = 0;
         loop {
             let all = self.all_locks(queue, &topic).await?;
             let bounds = resolve(&self.log, &topic, wadi_api::group::Start::Earliest).await?;
@@ -64,14 +61,17 @@ impl Queues {
 
             let lock = env.random.next_u64() as u32;
             let taken = self.take(queue, &topic, &all, &bounds, (lock, lock_ms), receive).await?;
-            let dead_letters = taken.iter().map(|one| self.dead_letter((queue, &topic, one.partition), &one.dying));
+            let dying = taken.iter().map(|one| (one.partition, &one.dying[..])).collect();
+            let has_locked = taken.iter().any(|one| !one.locked.is_empty());
             // Dead letters can wait for another call. Records that are locked meanwhile cannot.
-            let spare_ms = if taken.iter().all(|one| one.locked.is_empty()) { i64::MAX / 2 } else { lock_ms / 2 };
+            let spare_ms = if !has_locked { i64::MAX / 2 } else { lock_ms / 2 };
             let dead_letter_until_ms = (env.now_ms() + spare_ms).min(deadline_ms - REPLY_MS);
-            let dead_letters = env.until(dead_letter_until_ms, concurrently(PARTITIONS_MAX, dead_letters));
+            let dead_letters = env.until(dead_letter_until_ms, self.dead_letter(queue, &topic, dying));
             let (delivered, _) = futures::join!(self.deliver(queue, &topic, &taken, lock, receive), dead_letters);
             let delivered = delivered?;
-            if !delivered.is_empty() || env.now_ms() >= until_ms {
+            extra_looks += u32::from(env.now_ms() >= until_ms);
+            let looks_again = has_locked && extra_looks <= EXTRA_LOOKS && env.now_ms() < deadline_ms - 3 * REPLY_MS;
+            if !delivered.is_empty() || extra_looks > 0 && !looks_again {
                 return Ok(delivered);
             }
             if taken.is_empty() {
@@ -141,13 +141,14 @@ impl Queues {
         receive: &Receive,
     ) -> Result<Vec<Delivered>> {
         let max_bytes = receive.max_bytes.unwrap_or(limits::FETCH_BYTES).min(limits::FETCH_BYTES);
-        let reads = taken.iter().map(|one| self.read_ranges((queue, topic, one.partition), &one.locked, max_bytes));
+        let budget = Budget::new(max_bytes, taken.len());
+        let reads = taken.iter().map(|one| self.read_ranges((queue, topic, one.partition), &one.locked, &budget));
         let spans = concurrently(PARTITIONS_MAX, reads).await;
 
         let (mut delivered, mut bytes, mut scratch, mut failure) = (Vec::new(), 0, Vec::new(), None);
         let mut corrections = Vec::new();
         for (one, span) in taken.iter().zip(spans) {
-            let ReadRecords { records, mut next_offset } = span.unwrap_or_else(|error| {
+            let ReadRecords { records, unreadable, mut next_offset } = span.unwrap_or_else(|error| {
                 failure = Some(error);
                 ReadRecords::default()
             });
@@ -165,63 +166,41 @@ impl Queues {
                 let deliveries = range_at(&one.locked, record.offset).map_or(1, |range| range.deliveries);
                 delivered.push(Delivered { partition: one.partition, record, deliveries, receipt });
             }
-            let unsent =
-                one.locked.iter().flat_map(LockRange::offsets).filter(|offset| sent.binary_search(offset).is_err());
+            // Unreadable records stay locked, as after any delivery that failed.
+            let stays = |offset: &u64| {
+                sent.binary_search(offset).is_ok() || unreadable.iter().any(|offsets| offsets.contains(offset))
+            };
+            let unsent = one.locked.iter().flat_map(LockRange::offsets).filter(|offset| !stays(offset));
             let unsent: Vec<_> = unsent.map(|offset| (offset, lock)).collect();
-            corrections.push(self.give_back((queue, topic, one.partition), unsent, next_offset));
+            corrections.push(self.give_back((queue, topic), one, unsent, unreadable, next_offset));
         }
         concurrently(PARTITIONS_MAX, corrections).await;
         failure.filter(|_| delivered.is_empty()).map_or(Ok(delivered), Err)
     }
 
     /// Unlocks records that were not sent. Those before `next_offset` are not in the log, and so are finished.
-    async fn give_back(&self, source: QueuePartitionRef<'_>, unsent: Vec<(u64, u32)>, next_offset: u64) {
+    async fn give_back(
+        &self,
+        (queue, topic): (&Queue, &Topic),
+        taken: &Taken,
+        unsent: Vec<(u64, u32)>,
+        unreadable: Vec<Range<u64>>,
+        next_offset: u64,
+    ) {
+        let Some(last) = taken.locked.last().filter(|_| !unsent.is_empty() || !unreadable.is_empty()) else { return };
         let undo = |_, range: LockRange| {
             let waiting = LockRange { deliveries: range.deliveries - 1, state: State::Waiting, ..range };
             (range.first >= next_offset).then_some(waiting)
         };
-        if !unsent.is_empty()
-            && let Err(error) = self.update_locks(source, None, |locks| locks.change(&unsent, undo)).await
-        {
-            tracing::warn!(%error, queue = source.0.name, "unsent records stay locked until their locks expire");
+        let correct = |locks: &mut Locks| {
+            locks.change(&unsent, undo);
+            unreadable.iter().for_each(|offsets| locks.fail(offsets, last.state, queue.config.max_deliveries));
+            // This passes the rest of a gap in one step.
+            locks.next_offset = locks.next_offset.max(next_offset);
+        };
+        if let Err(error) = self.update_locks((queue, topic, taken.partition), None, correct).await {
+            tracing::warn!(%error, queue = queue.name, "unsent records stay locked until their locks expire");
         }
-    }
-
-    /// Reads the records of these ranges, in order, until they come to `max_bytes`.
-    pub(super) async fn read_ranges(
-        &self,
-        (_, topic, partition): QueuePartitionRef<'_>,
-        ranges: &[LockRange],
-        max_bytes: usize,
-    ) -> Result<ReadRecords> {
-        let (mut span, mut bytes) = (ReadRecords::default(), 0);
-        let is_wanted = |offset| range_at(ranges, offset).is_some();
-        while let Some(range) = ranges.iter().find(|range| range.offsets().end > span.next_offset) {
-            let offset = range.first.max(span.next_offset);
-            let fetch = FetchRequest::one(&topic.name, partition, Position::Offset(offset));
-            let fetch = FetchRequest { max_records: (range.offsets().end - offset) as usize, ..fetch };
-            let reply = fetch_from(&self.log, topic, &fetch).await?.pop().map(|reply| reply.result);
-            let fetched = match reply.unwrap_or_else(|| Ok(Fetched::default())) {
-                Err(error) if error.code == Code::OffsetOutOfRange && error.facts.start_offset > Some(offset) => {
-                    Fetched { next_offset: error.facts.start_offset.unwrap_or(0), ..Fetched::default() }
-                }
-                fetched => fetched?,
-            };
-            if fetched.next_offset <= offset {
-                return Err(Error::unavailable(format!("offset {offset} could not be read")).at(&topic.name, partition));
-            }
-            for batch in &fetched.batches {
-                for record in batch.records()?.into_iter().filter(|one| one.offset >= offset && is_wanted(one.offset)) {
-                    if bytes > max_bytes {
-                        return Ok(ReadRecords { next_offset: record.offset, ..span });
-                    }
-                    bytes += record.size();
-                    span.records.push(record);
-                }
-            }
-            span.next_offset = fetched.next_offset;
-        }
-        Ok(span)
     }
 
     /// Returns when there may be new records, when a lock runs out, or after a while.

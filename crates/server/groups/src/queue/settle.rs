@@ -75,9 +75,12 @@ impl Queues {
             let topic = self.log.reload_topic(queue.topic()).await?;
             partitions.keys().try_for_each(|partition| topic.check_partition(*partition))?;
             let each = partitions.iter().map(|(at, acks)| self.settle_one((queue, &topic, *at), acks, lock_ms));
+            let outcomes = concurrently(16, each).await;
+            let dying = partitions.keys().zip(&outcomes).filter_map(|(at, one)| Some((*at, &one.as_ref().ok()?.1[..])));
+            self.dead_letter(queue, &topic, dying.collect()).await;
             let mut all = Settled::default();
-            for settled in concurrently(16, each).await {
-                let Settled { lost, finished } = settled?;
+            for outcome in outcomes {
+                let (Settled { lost, finished }, _) = outcome?;
                 all.lost.extend(lost);
                 all.finished.extend(finished);
             }
@@ -86,12 +89,13 @@ impl Queues {
         self.log.in_time(Box::pin(settle)).await
     }
 
+    /// Also gives the dying ranges that this call is to see to.
     async fn settle_one(
         &self,
         source: QueuePartitionRef<'_>,
         acks: &Acknowledgements,
         lock_ms: i64,
-    ) -> Result<Settled> {
+    ) -> Result<(Settled, Vec<LockRange>)> {
         let (queue, _, partition) = source;
         let (receipts, acks): (Vec<_>, Vec<_>) = acks.iter().map(|(key, ack)| (*key, *ack)).unzip();
         let apply = |locks: &mut Locks| {
@@ -116,8 +120,6 @@ impl Queues {
             });
             (settled, locks.claim_dead_letters(now_ms, super::dead::RANGES_MAX))
         };
-        let (settled, dying) = self.update_locks(source, None, apply).await?;
-        self.dead_letter(source, &dying).await;
-        Ok(settled)
+        self.update_locks(source, None, apply).await
     }
 }

@@ -95,7 +95,7 @@ fn an_offset_of_a_deleted_topic_is_not_stored_past_the_end_of_its_successor() {
         groups.log().delete_topic("t").await.unwrap();
         create(&groups, "t", 1).await;
         fill(&groups, "t", [0], 3).await;
-        fails(groups.commit("g", &commit_to("t", 10)).await, Code::Conflict, "made anew");
+        fails(groups.commit("g", &commit_to("t", 10)).await, Code::OffsetOutOfRange, "past the end");
         assert_eq!(Member::of(&["t"]).poll(&groups).await.len(), 3);
     });
 }

@@ -19,6 +19,7 @@ pub fn commit(generation: Option<i32>, offset: u64) -> Commit {
 fn the_document_changes_by_compare_and_set_and_its_generation_fences_commits() {
     run(async {
         let (_, groups) = setup(2).await;
+        fill(&groups, "t", [0], 9).await;
         let first = groups.put_classic("g", &state(0, 1)).await.unwrap().version;
         assert_eq!(groups.put_classic("g", &state(0, 1)).await.unwrap().version, first);
         fails(groups.put_classic("g", &state(0, 2)).await, Code::OffsetMismatch, "at version");
@@ -40,6 +41,7 @@ fn the_document_changes_by_compare_and_set_and_its_generation_fences_commits() {
 fn a_stalled_commit_does_not_land_once_its_member_is_replaced_within_the_generation() {
     run(async {
         let (world, groups) = setup(1).await;
+        fill(&groups, "t", [0], 9).await;
         let version = groups.put_classic("g", &state(0, 1)).await.unwrap().version;
         let by = |member: &str, offset| Commit { member: Some(member.into()), ..commit(Some(1), offset) };
         groups.commit("g", &by("kafka #1", 4)).await.unwrap();
@@ -89,6 +91,7 @@ fn a_group_speaks_one_protocol_at_a_time_and_keeps_its_offsets_across_them() {
 fn a_commit_from_outside_is_all_or_none() {
     run(async {
         let (_, groups) = setup(1).await;
+        fill(&groups, "t", [0], 9).await;
         let both = Commit { offsets: Some(vec![Offset::new("t", 0, 1), Offset::new("t", 1, 1)]), ..Commit::default() };
         fails(groups.commit("g", &both).await, Code::UnknownPartition, "no partition 1");
         assert_eq!(groups.list(|_| true).await.unwrap(), []);

@@ -2,9 +2,12 @@
 
 mod admin;
 mod classic;
+mod damage;
 mod formats;
+mod late;
 mod polling;
 mod queues;
 mod simulation;
+mod slow;
 mod support;
 mod transactions;

@@ -133,6 +133,7 @@ fn a_commit_that_lands_after_its_member_is_fenced_changes_nothing() {
         assert_eq!(new.poll(&groups).await, [(0, 0), (0, 1)]);
         gate.release();
         fails(late.await.unwrap(), Code::Fenced, "took its name");
+        new.manual().poll(&groups).await;
         fails(old.try_poll(&groups).await, Code::Fenced, "took its name");
         assert_eq!(committed(&groups).await, [0]);
     });

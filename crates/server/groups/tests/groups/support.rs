@@ -110,12 +110,13 @@ pub fn delivered(polled: &Polled) -> BTreeMap<(String, u32), Vec<u64>> {
 pub struct Member {
     pub request: Poll,
     pub last: Membership,
+    pub lost: Vec<u32>,
 }
 
 impl Member {
     pub fn of(topics: &[&str]) -> Self {
         let topics = topics.iter().map(|topic| topic.to_string()).collect();
-        Self { request: Poll { topics, ..Poll::default() }, last: Membership::default() }
+        Self { request: Poll { topics, ..Poll::default() }, last: Membership::default(), lost: Vec::new() }
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut Poll)) -> Self {
@@ -130,12 +131,16 @@ impl Member {
 
     /// Gives the partition and offset of each record, in order.
     pub async fn try_poll(&mut self, groups: &Groups) -> Result<Vec<(u32, u64)>> {
-        let mut polled = groups.poll("g", &self.request).await?;
-        polled.limit_records(self.request.max_records.unwrap_or(usize::MAX));
+        Ok(self.take(groups.poll("g", &self.request).await?))
+    }
+
+    pub fn take(&mut self, mut polled: Polled) -> Vec<(u32, u64)> {
+        polled.limit_records();
+        self.lost = polled.lost.iter().flat_map(|lost| lost.partitions.clone()).collect();
         self.last = polled.membership();
         self.request.cursor = Some(self.last.cursor.clone());
         let all = delivered(&polled).into_iter();
-        Ok(all.flat_map(|((_, partition), offsets)| offsets.into_iter().map(move |at| (partition, at))).collect())
+        all.flat_map(|((_, partition), offsets)| offsets.into_iter().map(move |at| (partition, at))).collect()
     }
 
     pub async fn poll(&mut self, groups: &Groups) -> Vec<(u32, u64)> {

@@ -1,6 +1,7 @@
 //! A group's routes, apart from the poll.
 
 use axum::response::Response;
+use serde::Serialize;
 use wadi_api::Result;
 use wadi_api::group::{Commit, Heartbeat, Offsets, Reset};
 use wadi_groups::Groups;
@@ -9,6 +10,23 @@ use super::{permit, permit_topics};
 use crate::access::Action;
 use crate::call::Call;
 use crate::{listing, reply};
+
+pub(super) const IF_VERSION: &str = "if_version";
+
+fn if_version(call: &Call) -> Result<Option<u64>> {
+    call.query(IF_VERSION, "a version that a reply gave")
+}
+
+/// The released replies cannot gain a field, so this one is written beside theirs.
+fn with_version<T: Serialize>((reply, version): (T, u64)) -> Response {
+    #[derive(Serialize)]
+    struct WithVersion<T> {
+        #[serde(flatten)]
+        reply: T,
+        version: u64,
+    }
+    reply::json(&WithVersion { reply, version })
+}
 
 pub(super) async fn list(call: Call) -> Result<Response> {
     let service = Groups::new(call.permit_anyone().clone());
@@ -38,7 +56,7 @@ pub(super) async fn commit(call: Call) -> Result<Response> {
     let (service, group) = permit(&call, "group", Groups::new)?;
     let commit: Commit = call.json()?;
     permit_offsets(&call, &commit)?;
-    Ok(reply::json(&service.commit(group, &commit).await?))
+    Ok(with_version(service.commit_if(group, &commit, if_version(&call)?).await?))
 }
 
 pub(super) async fn leave(call: Call) -> Result<Response> {
@@ -52,12 +70,13 @@ pub(super) async fn reset(call: Call) -> Result<Response> {
     let all = if reset.topic.is_none() { service.offsets(group).await? } else { Vec::new() };
     let topics = all.iter().map(|offset| offset.topic.as_str()).chain(reset.topic.as_deref());
     permit_topics(&call, Action::Consume, topics)?;
-    Ok(reply::json(&service.reset(group, &reset).await?))
+    Ok(with_version(service.reset_if(group, &reset, if_version(&call)?).await?))
 }
 
 pub(super) async fn offsets(call: Call) -> Result<Response> {
     let (service, group) = permit(&call, "group", Groups::new)?;
-    Ok(reply::json(&Offsets { offsets: service.offsets(group).await? }))
+    let (offsets, version) = service.offsets_and_version(group).await?;
+    Ok(with_version((Offsets { offsets }, version)))
 }
 
 pub(super) async fn classic(call: Call) -> Result<Response> {

@@ -2,7 +2,8 @@
 
 use axum::response::Response;
 use http::StatusCode;
-use wadi_api::group::Poll;
+use serde::Serialize;
+use wadi_api::group::{Membership, Partitions, Poll};
 use wadi_api::json::{ReplyBudget, write_fetched_fields};
 use wadi_api::{Result, frame, limits};
 use wadi_groups::{Groups, Polled};
@@ -17,6 +18,18 @@ use crate::{problem, reply};
 const RECORDS_BYTES: usize = limits::FETCH_BYTES - 256 * 1024;
 const OFFSET_BYTES: usize = 64;
 
+/// What a poll answers beside its records.
+#[derive(Serialize)]
+struct Standing<'a> {
+    #[serde(flatten)]
+    membership: Membership,
+    lost: &'a [Partitions],
+}
+
+fn standing(polled: &Polled) -> Standing<'_> {
+    Standing { membership: polled.membership(), lost: &polled.lost }
+}
+
 pub(super) async fn poll(call: Call) -> Result<Response> {
     let (service, group) = permit(&call, "group", Groups::new)?;
     let mut poll: Poll = call.json()?;
@@ -24,20 +37,20 @@ pub(super) async fn poll(call: Call) -> Result<Response> {
     // The reply may echo every offset as refused.
     let echoed: usize = poll.commit.iter().flatten().map(|offset| offset.topic.len() + OFFSET_BYTES).sum();
     poll.max_bytes = Some(poll.max_bytes.unwrap_or(usize::MAX).min(limits::FETCH_BYTES.saturating_sub(echoed).max(1)));
-    let mut polled = service.poll(group, &poll).await?;
+    let mut polled = service.poll_for(group, &poll, !call.accepts_frames()).await?;
     for error in polled.partitions.iter_mut().filter_map(|reply| reply.result.as_mut().err()) {
         *error = problem::finish_part(error.clone(), &call.id);
     }
     if !call.accepts_frames() {
         return Ok(reply::of(StatusCode::OK, reply::JSON, to_json(&call, polled, &poll)));
     }
-    polled.limit_records(poll.max_records.unwrap_or(usize::MAX));
-    Ok(reply::of(StatusCode::OK, frame::MEDIA_TYPE, frame::encode_fetched(&polled.partitions, &polled.membership())))
+    polled.limit_records();
+    Ok(reply::of(StatusCode::OK, frame::MEDIA_TYPE, frame::encode_fetched(&polled.partitions, &standing(&polled))))
 }
 
 fn to_json(call: &Call, mut polled: Polled, poll: &Poll) -> Vec<u8> {
     let bytes = poll.max_bytes.unwrap_or(usize::MAX).min(RECORDS_BYTES);
-    let mut budget = ReplyBudget { bytes, records: poll.max_records.unwrap_or(usize::MAX), at_least_one: true };
+    let mut budget = ReplyBudget { bytes, records: polled.max_records, at_least_one: true };
     let mut out = b"{\"partitions\":[".to_vec();
     for (index, reply) in polled.partitions.iter_mut().enumerate() {
         out.extend((index > 0).then_some(b','));
@@ -55,6 +68,6 @@ fn to_json(call: &Call, mut polled: Polled, poll: &Poll) -> Vec<u8> {
         out.push(b'}');
     }
     out.extend_from_slice(b"],");
-    out.extend_from_slice(&reply::to_json(&polled.membership())[1..]);
+    out.extend_from_slice(&reply::to_json(&standing(&polled))[1..]);
     out
 }

@@ -32,6 +32,22 @@ fn a_loop_that_passes_the_cursor_back_gets_every_record_once_however_replies_are
 }
 
 #[test]
+fn a_json_poll_is_small_by_default_and_says_what_was_lost() {
+    run(async {
+        let server = Server::open();
+        server.create("orders", 1).await;
+        server.write("orders", 0, 0..300).await;
+        let mut poll = json!({"topics": ["orders"], "member": "m"});
+        let first = server.post("/v1/groups/g/poll", poll.clone()).await.is(200);
+        assert_eq!((&first["partitions"][0]["next_offset"], &first["lost"]), (&json!(100), &json!([])));
+        server.post("/v1/groups/g/leave", json!({"member": "m"})).await.is(200);
+        poll["cursor"] = first["cursor"].clone();
+        let second = server.post("/v1/groups/g/poll", poll).await.is(200);
+        assert_eq!(second["lost"], json!([{"topic": "orders", "partitions": [0]}]));
+    });
+}
+
+#[test]
 fn replies_of_records_that_grow_in_json_fit_lambda() {
     run(async {
         let server = Server::open();

@@ -52,7 +52,7 @@ async fn member(sim: Arc<Sim>, history: Arc<Mutex<History>>) {
                 continue;
             }
         };
-        polled.limit_records(max_records);
+        polled.limit_records();
         let membership = polled.membership();
         {
             let History { processed, spells } = &mut *history.lock();
@@ -83,7 +83,7 @@ async fn member(sim: Arc<Sim>, history: Arc<Mutex<History>>) {
 async fn scenario(sim: Arc<Sim>) -> u64 {
     let history = Arc::new(Mutex::new(History::default()));
     let member = || member(sim.clone(), history.clone());
-    sim.calm(sim.storm(member).await, member, async || sim.has_caught_up().await).await;
+    sim.calm(sim.storm(member).await, member, async || sim.has_caught_up("g").await).await;
 
     let log = read(&sim.observer, "t").await;
     let History { processed, spells } = &mut *history.lock();

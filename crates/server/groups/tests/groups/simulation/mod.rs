@@ -5,6 +5,7 @@
 
 mod groups;
 mod queues;
+mod together;
 mod transactions;
 
 use std::ops::Range;
@@ -15,19 +16,21 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use wadi_api::produce::Append;
+use wadi_api::topic::{Cleanup, TopicSettings};
 use wadi_api::{Code, Error, NewRecord, Result};
 use wadi_core::{Log, Options};
 use wadi_groups::Groups;
 use wadi_sim::{Faults, Instance, Latency, Limits, World};
 
-use crate::support::{create, grow, instance, sleep_ms};
+use crate::support::{grow, sleep_ms};
 
+const SEEDS: u64 = 8;
 const STORM_MS: i64 = 40_000;
 const LEASE_MS: u64 = 4_000;
 
 /// Runs each seed, and gives the sum of what they counted.
 fn for_each_seed<F: Future<Output = u64>>(scenario: impl Fn(Arc<Sim>) -> F) -> u64 {
-    wadi_sim::seeds(8).map(|seed| wadi_sim::run(async { scenario(Sim::new(seed).await).await })).sum()
+    wadi_sim::seeds(SEEDS).map(|seed| wadi_sim::run(async { scenario(Sim::new(seed).await).await })).sum()
 }
 
 struct Sim {
@@ -40,19 +43,39 @@ struct Sim {
     /// Answers that no correct server gives.
     surprises: Mutex<Vec<Error>>,
     counter: AtomicU64,
+    options: Options,
+    is_compacted: bool,
+    /// Errors that this scenario has cause for, beside those of any.
+    expected: &'static [Code],
 }
 
 impl Sim {
     /// It has topic `t`.
     async fn new(seed: u64) -> Arc<Self> {
+        Self::with(seed, Options::default(), &TopicSettings::with_partitions(3), &[]).await
+    }
+
+    async fn with(seed: u64, options: Options, topic: &TopicSettings, expected: &'static [Code]) -> Arc<Self> {
         let world = World::new(seed);
-        let observer = instance(&world);
-        create(&observer, "t", 3).await;
+        let observer = Groups::new(Log::new(world.env(), options.clone()));
+        observer.log().create_topic("t", topic).await.unwrap();
+        let is_compacted = topic.cleanup == Some(Cleanup::Compact);
         world.set_latency(Latency::aws());
         world.set_limits(Limits::aws());
         let rng = Mutex::new(fastrand::Rng::with_seed(seed));
         let (instances, is_stormy, surprises, counter) = Default::default();
-        Arc::new(Self { world, observer, instances, rng, is_stormy, surprises, counter })
+        Arc::new(Self {
+            world,
+            observer,
+            instances,
+            rng,
+            is_stormy,
+            surprises,
+            counter,
+            options,
+            is_compacted,
+            expected,
+        })
     }
 
     fn pick(&self, range: Range<u64>) -> u64 {
@@ -72,6 +95,15 @@ impl Sim {
         self.counter.fetch_add(1, Ordering::SeqCst).to_string()
     }
 
+    fn record(&self) -> NewRecord {
+        let key = self.is_compacted.then(|| self.pick(0..40).to_string().into());
+        NewRecord { key, ..NewRecord::new(self.unique()) }
+    }
+
+    fn some_instance(&self) -> Groups {
+        self.instances.lock()[self.pick(0..4) as usize].1.clone()
+    }
+
     /// The time that a client spends on its records. Now and then it freezes for longer than its lease.
     async fn work(&self) {
         sleep_ms(if self.mishap(25) { self.pick(LEASE_MS..3 * LEASE_MS) } else { self.pick(0..300) }).await;
@@ -79,7 +111,7 @@ impl Sim {
 
     fn start_instance(&self) -> (Instance, Groups) {
         let instance = self.world.instance();
-        let groups = Groups::new(Log::new(instance.env(), Options::default()));
+        let groups = Groups::new(Log::new(instance.env(), self.options.clone()));
         (instance, groups)
     }
 
@@ -89,7 +121,7 @@ impl Sim {
         F: Future<Output = Result<T>> + Send + 'static,
         T: Send + 'static,
     {
-        let groups = self.instances.lock()[self.pick(0..4) as usize].1.clone();
+        let groups = self.some_instance();
         let (is_late, is_lost, request) = (self.mishap(40), self.mishap(25), request(groups));
         let delay_ms = if is_late { self.pick(1..3 * LEASE_MS) } else { 0 };
         let serving = tokio::spawn(async move {
@@ -104,6 +136,7 @@ impl Sim {
             tokio::select! { biased; reply = serving => reply.unwrap(), () = sleep_ms(6_000) => Err(no_reply()) };
         if let Some(error) = reply.as_ref().err().filter(|error| !error.retriable) {
             let is_expected = matches!(error.code, Code::Fenced | Code::OffsetMismatch | Code::StaleRouting);
+            let is_expected = is_expected || self.expected.contains(&error.code);
             self.surprises.lock().extend((!is_expected).then(|| error.clone()));
         }
         if is_lost { Err(no_reply()) } else { reply }
@@ -118,9 +151,9 @@ impl Sim {
         *self.instances.lock() = (0..4).map(|_| self.start_instance()).collect();
         self.is_stormy.store(true, Ordering::SeqCst);
         let mut clients: Vec<JoinHandle<()>> = Vec::new();
-        let (started_ms, mut has_grown) = (self.world.now_ms(), false);
+        let (started_ms, mut has_grown) = (self.world.now_ms(), self.is_compacted);
         while self.world.now_ms() < started_ms + STORM_MS {
-            let records: Vec<_> = (0..self.pick(1..8)).map(|_| NewRecord::new(self.unique())).collect();
+            let records: Vec<_> = (0..self.pick(1..8)).map(|_| self.record()).collect();
             let (sim, append) = (self.clone(), Append::records("t", records));
             let grows = self.world.now_ms() > started_ms + STORM_MS / 2 && !std::mem::replace(&mut has_grown, true);
             tokio::spawn(async move {
@@ -181,9 +214,9 @@ impl Sim {
         assert_eq!(*self.surprises.lock(), []);
     }
 
-    /// Whether group `g` has committed all of `t`.
-    async fn has_caught_up(&self) -> bool {
-        let described = self.observer.describe("g").await;
+    /// Whether the group has committed all of `t`.
+    async fn has_caught_up(&self, group: &str) -> bool {
+        let described = self.observer.describe(group).await;
         described.is_ok_and(|group| group.partitions.iter().all(|partition| partition.lag_records == 0))
     }
 }

@@ -77,7 +77,7 @@ fn no_transaction_is_partial_and_each_record_is_copied_once() {
         }
         let outcomes = Outcomes::default();
         let member = || member(sim.clone(), outcomes.clone());
-        sim.calm(sim.storm(member).await, member, async || sim.has_caught_up().await).await;
+        sim.calm(sim.storm(member).await, member, async || sim.has_caught_up("g").await).await;
 
         let mut copies = Vec::new();
         for topic in ["a", "b"] {

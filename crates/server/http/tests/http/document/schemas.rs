@@ -17,6 +17,7 @@ const BY_HAND: &[&str] = &[
     "FetchRequest",
     "Fetched",
     "Frame",
+    "GroupVersion",
     "Key",
     "Name",
     "NewKey",
