@@ -160,11 +160,15 @@ def test_kcat_goes_on_from_the_offsets_that_the_group_has(wadi, gateway):
 
 def test_offsets_and_their_metadata_are_kept_without_joining(wadi, gateway):
     partition = kafka.TopicPartition(wadi.new_topic(), 0)
+    wadi.write(partition.topic, [Record(None, b"")] * 7)
     consumer = kafka.KafkaConsumer(bootstrap_servers=gateway, group_id=unique("group"), enable_auto_commit=False)
     with contextlib.closing(consumer):
         assert consumer.committed(partition) is None
         consumer.commit({partition: kafka.OffsetAndMetadata(7, "halfway", -1)})
         assert consumer.committed(partition, metadata=True)[:2] == (7, "halfway")
+        with pytest.raises(kafka.errors.OffsetOutOfRangeError):
+            consumer.commit({partition: kafka.OffsetAndMetadata(8, "", -1)})
+        assert consumer.committed(partition) == 7
 
 
 def test_groups_are_listed_described_and_deleted(wadi, gateway):

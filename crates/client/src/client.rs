@@ -12,6 +12,7 @@ use wadi_api::{Code, Error, Result, Written};
 
 use crate::call::Effect;
 use crate::endpoints::base_url;
+use crate::group::Versions;
 use crate::transport::{Http, Transport, TransportError};
 use crate::{Call, Endpoints, Function, Reply, retry};
 
@@ -94,6 +95,7 @@ impl ClientBuilder {
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             clock: self.clock.unwrap_or_else(|| Box::new(system_now_ms)),
             request_timeout: retry::bounded(self.request_timeout),
+            versions: Versions::default(),
             url,
         };
         Ok(Client { inner: Arc::new(inner), retry_for: retry::bounded(self.retry_for) })
@@ -128,6 +130,7 @@ struct Inner {
     random: Mutex<fastrand::Rng>,
     clock: Clock,
     request_timeout: Duration,
+    versions: Versions,
 }
 
 impl std::fmt::Debug for Client {
@@ -161,6 +164,10 @@ impl Client {
 
     pub fn url(&self) -> &str {
         &self.inner.url
+    }
+
+    pub(crate) fn versions(&self) -> &Versions {
+        &self.inner.versions
     }
 
     /// The time by the client's [clock](ClientBuilder::clock).

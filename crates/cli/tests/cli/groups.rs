@@ -117,3 +117,16 @@ fn the_example_writes_each_output_once_under_kill_9() {
     assert!(values("routes") == flights, "routes is not a copy of flights");
     assert!(values("delays").iter().eq(flights.iter().filter(is_late)), "delays is not the late flights");
 }
+
+#[test]
+fn a_member_that_loses_a_partition_with_records_in_hand_says_so() {
+    let (dev, _) = with_flights();
+    dev.pipe("produce flights", &format!("\"{}\"\n", "x".repeat(500_000))).ok();
+    // Nothing reads its output after the first line, so it keeps records in hand.
+    let mut member = dev.spawn("consume flights --group g --member ann --lease 1s --until-end");
+    BufReader::new(member.0.stdout.as_mut().unwrap()).lines().next();
+    dev.run("consume flights --group g --member ann --until-end").ok();
+    let mut warning = String::new();
+    BufReader::new(member.0.stderr.as_mut().unwrap()).read_line(&mut warning).unwrap();
+    assert!(warning.contains("will be delivered again"), "{warning}");
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use wadi_api::fetch::PartitionReply;
 use wadi_api::group::{
     Classic, ClassicVersion, ClassicView, Commit, Committed, GroupDescription, GroupSummary, Heartbeat, Leave,
-    Membership, Offset, Offsets, Poll, Reset, ResetReply,
+    Membership, Offset, Poll, Reset, ResetReply,
 };
 use wadi_api::{Result, frame, limits};
 
@@ -26,7 +26,10 @@ impl Client {
     /// Moves the committed offsets of a group that has no members.
     pub async fn reset_group(&self, group: &str, reset: &Reset) -> Result<ResetReply> {
         let call = Call::post(Groups, &["groups", group, "reset"]).json(reset);
-        self.call_json(if reset.dry_run { call.read_only() } else { call.idempotent() }).await
+        if reset.dry_run {
+            return self.call_json(call.read_only()).await;
+        }
+        self.call_if_unchanged(group, call.idempotent()).await
     }
 
     /// Deletes a group that has no members, with its offsets.
@@ -36,14 +39,16 @@ impl Client {
 
     /// A group that does not exist has none.
     pub async fn group_offsets(&self, group: &str) -> Result<Vec<Offset>> {
-        Ok(self.call_json::<Offsets>(Call::get(Groups, &["groups", group, "offsets"])).await?.offsets)
+        Ok(self.offsets_and_version(group).await?.0.offsets)
     }
 
     /// Commits as a polling member, as a classic one, or in a group that has no members.
     ///
     /// The error is `fenced` for a stale cursor or generation, and `conflict` for neither in a group with members.
+    /// Without a cursor, it is `offset_out_of_range` for an offset past its partition's end.
     pub async fn commit_offsets(&self, group: &str, commit: &Commit) -> Result<Committed> {
-        self.call_json(Call::post(Groups, &["groups", group, "commit"]).json(commit).idempotent()).await
+        let call = Call::post(Groups, &["groups", group, "commit"]).json(commit).idempotent();
+        if commit.cursor.is_some() { self.call_json(call).await } else { self.call_if_unchanged(group, call).await }
     }
 
     /// One poll. Batches come whole: only their records from `offset` up to `next_offset` count as delivered.

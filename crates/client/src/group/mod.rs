@@ -4,6 +4,8 @@ mod calls;
 mod options;
 mod session;
 mod tracker;
+mod unread;
+mod versions;
 
 use std::sync::Arc;
 
@@ -13,6 +15,7 @@ use wadi_api::Result;
 pub use options::{GroupEvent, GroupOptions};
 pub(crate) use session::Session;
 pub use tracker::GroupRecord;
+pub(crate) use versions::Versions;
 
 use crate::{Client, Transaction};
 
@@ -50,7 +53,9 @@ impl Client {
 }
 
 impl GroupConsumer {
-    /// Commits what is acknowledged, and gives the next records, which may be none.
+    /// Gives the next records, which may be none, and take about 1 MiB of memory at most.
+    ///
+    /// What is acknowledged is committed with the next fetch, or within a second.
     ///
     /// It is safe to cancel, and to call again after an error: no record is skipped.
     pub async fn poll(&mut self) -> Result<Vec<GroupRecord>> {

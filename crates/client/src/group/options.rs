@@ -12,7 +12,8 @@ use crate::retry::bounded;
 #[non_exhaustive]
 pub enum GroupEvent {
     Assigned(Arc<str>, Vec<u32>),
-    /// They go to another member once their records are acknowledged, or after two thirds of a lease.
+    /// They go to another member once their records are acknowledged. If those are not, they are lost: at a fetch
+    /// after two thirds of a lease, and otherwise after five minutes or a lease, whichever is longer.
     Revoking(Arc<str>, Vec<u32>),
     /// They are gone, with all that was delivered committed.
     Released(Arc<str>, Vec<u32>),
@@ -84,7 +85,7 @@ impl GroupOptions {
         Self { wait: wait.min(Duration::from_millis(limits::WAIT_MS)), ..self }
     }
 
-    /// The most that one poll gives. By default only its 4 MiB limit it.
+    /// The most that one poll gives. By default only their memory limits it.
     pub fn max_records(self, records: usize) -> Self {
         Self { max_records: Some(records.max(1)), ..self }
     }

@@ -74,13 +74,38 @@ impl Session {
             let ends = self.ends().await?;
             self.tracker.lock().ends = Some(ends);
         }
-        let is_at_end = self.tracker.lock().is_at_end();
-        let records = self.poll_once(&self.client, !is_at_end).await;
+        let records = self.next_records().await;
         self.times.lock().active = Instant::now();
-        if is_at_end && records.is_ok() {
-            self.check_finished().await?;
-        }
         records
+    }
+
+    async fn next_records(&self) -> Result<Vec<GroupRecord>> {
+        let hand_out = || self.update(|tracker| tracker.hand_out(self.options.max_records.unwrap_or(usize::MAX)));
+        if self.tracker.lock().has_unread() {
+            // An application that polls without a pause leaves the heartbeat task no turn.
+            let answered = self.times.lock().answered;
+            if answered.elapsed() >= COMMIT_EVERY.min(self.options.lease / 4) {
+                self.poll_once(&self.client, false).await?;
+            }
+            let records = hand_out()?;
+            if !records.is_empty() {
+                return Ok(records);
+            }
+        }
+        let is_at_end = self.tracker.lock().is_at_end();
+        let failure = self.poll_once(&self.client, !is_at_end).await?;
+        if is_at_end {
+            self.check_finished().await?;
+            return Ok(Vec::new());
+        }
+        let records = hand_out()?;
+        match failure {
+            Some(error) if records.is_empty() && !error.retriable => return Err(error),
+            Some(error) if records.is_empty() => sleep(self.client.backoff(4, &error)).await,
+            Some(error) => tracing::warn!(%error, "a partition cannot be read"),
+            None => {}
+        }
+        Ok(records)
     }
 
     async fn ends(&self) -> Result<BTreeMap<Key, u64>> {
@@ -108,14 +133,14 @@ impl Session {
         Ok(())
     }
 
-    /// One poll on the wire. The caller holds the cursor lock.
-    async fn poll_once(&self, client: &Client, fetches: bool) -> Result<Vec<GroupRecord>> {
+    /// One poll on the wire, which gives a partition's error if there is one. The caller holds the cursor lock.
+    async fn poll_once(&self, client: &Client, fetches: bool) -> Result<Option<Error>> {
         let (cursor, is_rejoin, sent, release) = self.update(|tracker| {
             (tracker.cursor.clone(), tracker.must_rejoin, tracker.acknowledged(), tracker.releasable())
         });
         if is_rejoin {
             if !fetches {
-                return Ok(Vec::new());
+                return Ok(None);
             }
             let leave = Leave { cursor: cursor.clone(), member: None, offsets: Some(Vec::new()) };
             client.leave_group(&self.group, &leave).await?;
@@ -138,45 +163,36 @@ impl Session {
         let (replies, membership) = match client.poll_group(&self.group, &poll).await {
             Err(error) if error.code == Code::Fenced && !is_rejoin => {
                 self.update(OffsetTracker::abandon);
-                return Ok(Vec::new());
+                return Ok(None);
             }
             // Nobody else has a name that was drawn here, so the rival is a late copy of this member's own join.
             Err(error) if error.code == Code::Fenced && self.options.member.is_none() => {
                 self.update(|tracker| (tracker.cursor, tracker.must_rejoin) = (None, false));
-                return Ok(Vec::new());
+                return Ok(None);
             }
             polled => polled?,
         };
-        // All that can fail comes before the cursor moves.
         let (mut read, mut failure) = (Vec::new(), None);
         for reply in replies {
             let key: Key = (reply.topic.as_str().into(), reply.partition);
             match reply.result {
-                Ok(fetched) => read.push((key, fetched.records()?, fetched.next_offset)),
+                Ok(fetched) => read.push((key, fetched)),
                 Err(error) => failure = Some(error.at(&reply.topic, reply.partition)),
             }
         }
         let now = Instant::now();
         let lease_ends = now + Duration::from_millis(membership.lease_ms);
-        let records = self.update(|tracker| {
-            let mut records = Vec::new();
+        self.update(|tracker| {
             tracker.must_rejoin &= !is_rejoin;
             if !tracker.must_rejoin {
                 let mut times = self.times.lock();
                 (times.answered, times.lease_ends) = (now, lease_ends);
                 tracker.note_committed(&sent, &membership.refused);
                 tracker.apply_membership(membership);
-                read.into_iter().for_each(|(key, read, next)| tracker.deliver(&key, read, next, &mut records));
+                read.into_iter().for_each(|(key, fetched)| tracker.receive(&key, fetched));
             }
-            records
         });
-        match failure {
-            Some(error) if records.is_empty() && !error.retriable => return Err(error),
-            Some(error) if records.is_empty() => sleep(self.client.backoff(4, &error)).await,
-            Some(error) => tracing::warn!(%error, "a partition cannot be read"),
-            None => {}
-        }
-        Ok(records)
+        Ok(failure)
     }
 
     /// Needs no lock, since it leaves the cursor alone.

@@ -6,11 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use wadi_api::Record;
+use wadi_api::Result;
+use wadi_api::fetch::Fetched;
 use wadi_api::group::{Membership, Offset, Partitions};
 use wadi_api::record::ConsumedRecord;
 
 use super::GroupEvent;
+use super::unread::Unread;
+
+/// The memory of the records that one poll hands out. The record that fills it is the last.
+const POLL_BYTES: usize = 1024 * 1024;
 
 /// A topic and a partition.
 pub type Key = (Arc<str>, u32);
@@ -56,8 +61,11 @@ impl GroupRecord {
 pub struct OwnedPartition {
     ownership: Arc<Ownership>,
     committed: u64,
+    /// Follows what has been handed out. The server's cursor may be further on.
     next_offset: u64,
     is_revoking: bool,
+    /// Kept while the partition is revoking, since that can be called off.
+    unread: Unread,
 }
 
 /// Offsets on their way to the server.
@@ -156,7 +164,8 @@ impl OffsetTracker {
         self.emit(GroupEvent::Assigned, gained.keys().cloned().collect());
         self.partitions.extend(gained.into_iter().map(|(key, offset)| {
             let ownership = Arc::new(Ownership { ignores_acks: self.is_transactional, ..Ownership::default() });
-            (key, OwnedPartition { ownership, committed: offset, next_offset: offset, is_revoking: false })
+            let unread = Unread::default();
+            (key, OwnedPartition { ownership, committed: offset, next_offset: offset, is_revoking: false, unread })
         }));
 
         let newly = self.partitions.iter_mut().filter_map(|(key, owned)| {
@@ -170,18 +179,35 @@ impl OffsetTracker {
         (self.cursor, self.is_idle) = (Some(membership.cursor), membership.idle);
     }
 
-    /// Takes in what a poll read from one partition, up to `next_offset`.
-    pub fn deliver(&mut self, key: &Key, records: Vec<Record>, next_offset: u64, out: &mut Vec<GroupRecord>) {
+    /// Takes in what a poll read from one partition.
+    pub fn receive(&mut self, key: &Key, fetched: Fetched) {
         let end = self.end_of(key);
-        let Some(owned) = self.partitions.get_mut(key) else { return };
-        let wanted = owned.next_offset..next_offset.min(end);
-        let mut unacked = owned.ownership.unacked.lock();
-        for record in records.into_iter().filter(|record| wanted.contains(&record.offset)) {
-            unacked.insert(record.offset);
-            let consumed = ConsumedRecord { topic: key.0.clone(), partition: key.1, record };
-            out.push(GroupRecord { consumed, ownership: owned.ownership.clone() });
+        if let Some(owned) = self.partitions.get_mut(key) {
+            owned.unread.push(fetched, end);
         }
-        owned.next_offset = owned.next_offset.max(wanted.end);
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.partitions.values().any(|owned| !owned.is_revoking && !owned.unread.is_empty())
+    }
+
+    /// Finishes one partition before the next, so that only one batch stays decompressed.
+    ///
+    /// A batch that cannot be decoded stays, and is the error once there is nothing else to give.
+    pub fn hand_out(&mut self, max_records: usize) -> Result<Vec<GroupRecord>> {
+        let (mut out, mut bytes, mut failure) = (Vec::new(), 0, None);
+        for ((topic, partition), owned) in self.partitions.iter_mut().filter(|(_, owned)| !owned.is_revoking) {
+            let mut unacked = owned.ownership.unacked.lock();
+            while bytes < POLL_BYTES && out.len() < max_records {
+                let next = owned.unread.next_record(&mut owned.next_offset);
+                let Ok(Some(record)) = next.map_err(|error| failure = Some(error.at(topic, *partition))) else { break };
+                bytes += record.memory();
+                unacked.insert(record.offset);
+                let consumed = ConsumedRecord { topic: topic.clone(), partition: *partition, record };
+                out.push(GroupRecord { consumed, ownership: owned.ownership.clone() });
+            }
+        }
+        failure.filter(|_| out.is_empty()).map_or(Ok(out), Err)
     }
 
     fn end_of(&self, key: &Key) -> u64 {

@@ -66,13 +66,14 @@ fn a_revoked_partition_goes_once_its_work_is_done_or_else_is_reported_lost() {
     for finishes in [true, false] {
         run(async {
             let network = filled(2, 2).await;
-            let (mut busy, events) = join(network.client(), GroupOptions::default());
+            let patient = GroupOptions::default().max_idle(ms(600_000));
+            let (mut busy, events) = join(network.client(), patient.clone());
             let records = busy.poll().await.unwrap();
-            let (mut heir, _) = join(network.client(), GroupOptions::default());
+            let (mut heir, _) = join(network.client(), patient);
             assert!(heir.poll().await.unwrap().is_empty());
             sleep(ms(5_000)).await;
             records.iter().filter(|_| finishes).for_each(GroupRecord::ack);
-            sleep(ms(if finishes { 1_500 } else { 20_000 })).await;
+            sleep(ms(if finishes { 1_500 } else { 300_000 })).await;
 
             let last = if finishes { GroupEvent::Released } else { GroupEvent::Lost };
             assert_eq!(events.lock()[1..], [GroupEvent::Revoking("t".into(), vec![1]), last("t".into(), vec![1])]);
@@ -105,9 +106,12 @@ fn a_member_that_is_cut_off_or_stuck_is_told_and_comes_back_without_skipping() {
 fn an_older_self_stays_fenced() {
     run(async {
         let network = filled(1, 1).await;
-        let [mut old, mut new] = [(); 2].map(|()| join(network.client(), GroupOptions::default().member("m")).0);
-        old.poll().await.unwrap()[0].ack();
+        let [mut old, mut new] =
+            [(); 2].map(|()| join(network.client(), GroupOptions::default().member("m").wait(ms(0))).0);
+        let records = old.poll().await.unwrap();
         assert_eq!(numbers(&new.poll().await.unwrap()), [0]);
+        new.poll().await.unwrap();
+        records[0].ack();
         assert!(old.poll().await.unwrap().is_empty());
         assert_eq!(old.poll().await.unwrap_err().code, Code::Fenced);
         assert_eq!(committed(&network).await, [0]);
@@ -234,7 +238,7 @@ fn a_late_copy_of_its_own_join_does_not_stop_a_consumer() {
         client.endpoints().await.unwrap();
         let mut late = Some(Fault::DeliverLate(ms(3_000)));
         network.script(move |_| late.take().unwrap_or(Fault::None));
-        let (mut consumer, events) = join(client, GroupOptions::default());
+        let (mut consumer, events) = join(client, GroupOptions::default().member("m"));
         assert_eq!(numbers(&next_records(&mut consumer).await), [0, 1]);
         sleep(ms(10_000)).await;
         assert!(events.lock().contains(&GroupEvent::Lost("t".into(), vec![0])));

@@ -2,6 +2,7 @@
 
 mod calls;
 mod consumer;
+mod group_limits;
 mod groups;
 mod network;
 mod producer;

@@ -1,6 +1,8 @@
 //! Consuming as one of several: in a group, or from a queue. A record counts as done once stdout has taken it.
 
 use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -56,7 +58,15 @@ async fn print(output: OutputOptions, records: Vec<ConsumedRecord>, stop: &mut S
 }
 
 pub async fn from_group(args: &Args, group: &str, client: &Client) -> Result<()> {
-    let mut options = GroupOptions::default().from(args.from).stop_at_end(args.until_end).on_event(report);
+    // Leaving gives up records that were fetched and never printed, which is no loss.
+    let is_leaving = Arc::new(AtomicBool::new(false));
+    let is_quiet = is_leaving.clone();
+    let listener = move |event| {
+        if !is_quiet.load(Ordering::Relaxed) {
+            report(event);
+        }
+    };
+    let mut options = GroupOptions::default().from(args.from).stop_at_end(args.until_end).on_event(listener);
     if let Some(member) = &args.sharing.member {
         options = options.member(member);
     }
@@ -72,6 +82,7 @@ pub async fn from_group(args: &Args, group: &str, client: &Client) -> Result<()>
     if outcome.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(|error: &Error| error.retriable)) {
         return outcome;
     }
+    is_leaving.store(true, Ordering::Relaxed);
     tokio::select! {
         closed = consumer.close() => outcome.and(closed.map_err(Into::into)),
         interrupted = interrupt() => Err(interrupted.into()),
@@ -106,6 +117,11 @@ fn report(event: GroupEvent) {
             counted(gone.next_offset - gone.offset, "record"),
             gone.partition,
             safe(gone.topic)
+        ),
+        GroupEvent::Lost(topic, partitions) => note!(
+            "warning: lost {} of {} with records uncommitted, which will be delivered again: {partitions:?}",
+            counted(partitions.len() as u64, "partition"),
+            safe(&*topic)
         ),
         event => tracing::debug!(?event, "the assignment changed"),
     }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartiti
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse};
 use wadi_api::group::{Commit, Offset, Partitions};
 use wadi_api::limits::OFFSET_METADATA_BYTES;
-use wadi_api::{Code, Written};
+use wadi_api::{Code, Error, Written};
 use wadi_client::Client;
 
 use super::state::Caller;
@@ -89,7 +89,7 @@ fn offset_change(
     })
 }
 
-/// Moves the partitions that do not exist to `refused`, and gives the outcome of the rest.
+/// Moves the partitions that do not exist, or end before their offsets, to `refused`, and gives the outcome of the rest.
 async fn commit<'a>(
     client: &Client,
     request: &OffsetCommitRequest,
@@ -120,6 +120,15 @@ async fn commit<'a>(
                 && error.facts.partition.is_none_or(|partition| offset.partition >= partition)
         };
         let missing: Vec<_> = match error.code {
+            // An earlier attempt was refused for the same reason, since an end only rises.
+            Code::OffsetOutOfRange => {
+                let past = past_end(client, &error, &mut offsets).await;
+                if !past.is_empty() {
+                    refused.extend(past.into_iter().map(|key| (key, Kafka::OffsetOutOfRange)));
+                    continue;
+                }
+                Vec::new()
+            }
             _ if error.written == Some(Written::Maybe) => Vec::new(),
             Code::UnknownTopic | Code::UnknownPartition => offsets.extract_if(.., is_missing).collect(),
             // The group knows which of Kafka's errors this is.
@@ -134,6 +143,21 @@ async fn commit<'a>(
         refused.extend(missing.into_iter().map(|(key, _)| (key, Kafka::UnknownTopicOrPartition)));
     }
     Ok(())
+}
+
+/// Takes out the partition that `error` names, and the others of its topic that would each cost another try.
+async fn past_end<'a>(
+    client: &Client,
+    error: &Error,
+    offsets: &mut BTreeMap<TopicPartition<'a>, Offset>,
+) -> Vec<TopicPartition<'a>> {
+    let topic = error.facts.topic.as_deref().unwrap_or_default();
+    let ends = client.offsets(topic).await.map(|described| described.partitions).unwrap_or_default();
+    let is_past = |_: &TopicPartition, one: &mut Offset| {
+        let is_beyond = ends.get(one.partition as usize).is_some_and(|end| one.offset > end.end_offset);
+        one.topic == topic && (is_beyond || error.facts.partition == Some(one.partition))
+    };
+    offsets.extract_if(.., is_past).map(|(key, _)| key).collect()
 }
 
 pub async fn fetch_offsets(client: &Client, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {

@@ -29,7 +29,7 @@ pub fn commit_request(group: &str, partitions: &[(&str, i32)]) -> OffsetCommitRe
         let partition = OffsetCommitRequestPartition::default().with_partition_index(partition);
         OffsetCommitRequestTopic::default()
             .with_name(text(topic))
-            .with_partitions(vec![partition.with_committed_offset(3)])
+            .with_partitions(vec![partition.with_committed_offset(0)])
     };
     OffsetCommitRequest::default().with_group_id(text(group)).with_topics(partitions.iter().map(topic).collect())
 }
@@ -154,7 +154,7 @@ async fn commits_are_fenced_by_generation_and_membership() {
     assert_eq!((stranger.commit(2).await, stranger.commit(-1).await), (UnknownMemberId.code(), UnknownMemberId.code()));
     assert!(wadi.admin().group_offsets("g").await.unwrap().is_empty());
     assert_eq!(leader.commit(2).await, 0);
-    assert_eq!(wadi.admin().group_offsets("g").await.unwrap()[0].offset, 3);
+    assert_eq!(wadi.admin().group_offsets("g").await.unwrap()[0].offset, 0);
 }
 
 #[tokio::test]
@@ -199,9 +199,9 @@ async fn a_negative_offset_resets_the_committed_one() {
     member.kafka.produce(batch("deleted")).await;
     wadi.admin().truncate("t", 0, 1).await.unwrap();
     for (generation, partition, offset, error, committed) in [
-        (1, 0, 3, 0, Some(3)),
-        (0, 0, -1, IllegalGeneration.code(), Some(3)),
-        (1, 9, -1, UnknownTopicOrPartition.code(), Some(3)),
+        (1, 0, 0, 0, Some(0)),
+        (0, 0, -1, IllegalGeneration.code(), Some(0)),
+        (1, 9, -1, UnknownTopicOrPartition.code(), Some(0)),
         (1, 0, -2, 0, Some(1)),
         (1, 0, -1, 0, None),
     ] {
@@ -348,5 +348,18 @@ async fn partitions_that_do_not_exist_do_not_stop_the_rest_of_a_commit() {
     let unknown = UnknownTopicOrPartition.code();
     let codes: Vec<i16> = topics.iter().map(|topic| topic.partitions[0].error_code).collect();
     assert_eq!(codes, [unknown, 0, unknown, unknown, unknown]);
+    assert_eq!(wadi.admin().group_offsets("g").await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn offsets_past_their_ends_do_not_stop_the_rest_of_a_commit() {
+    let wadi = Deployment::new().await;
+    let mut kafka = wadi.connect().await;
+    kafka.produce(batch("only")).await;
+    let mut request = commit_request("g", &[("t", 0), ("t", 1), ("t", 2), ("t", 3)]);
+    request.topics.iter_mut().for_each(|topic| topic.partitions[0].committed_offset = 1);
+    let topics = kafka.call(8, &request).await.topics;
+    let (codes, past) = (topics.iter().map(|topic| topic.partitions[0].error_code), OffsetOutOfRange.code());
+    assert_eq!((codes.collect(), wadi.calls("/commit")), (vec![0, past, past, past], 2));
     assert_eq!(wadi.admin().group_offsets("g").await.unwrap().len(), 1);
 }

@@ -164,7 +164,7 @@ async fn works(key: ApiKey, version: i16) -> bool {
         ApiKey::OffsetFetch => {
             let topic = OffsetFetchRequestTopic::default().with_name(text("t")).with_partition_indexes(vec![0, 1]);
             let request = OffsetFetchRequest::default().with_group_id(text("g")).with_topics(Some(vec![topic]));
-            kafka.call(version, &request).await.topics[0].partitions.iter().map(|one| one.committed_offset).eq([3, -1])
+            kafka.call(version, &request).await.topics[0].partitions.iter().map(|one| one.committed_offset).eq([0, -1])
         }
         ApiKey::ListGroups => {
             kafka.call(version, &ListGroupsRequest::default()).await.groups[0].group_id == text::<GroupId>("g")
