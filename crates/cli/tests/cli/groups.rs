@@ -121,7 +121,7 @@ fn the_example_writes_each_output_once_under_kill_9() {
 #[test]
 fn a_member_that_loses_a_partition_with_records_in_hand_says_so() {
     let (dev, _) = with_flights();
-    dev.pipe("produce flights", &format!("\"{}\"\n", "x".repeat(500_000))).ok();
+    dev.pipe("produce flights", format!("\"{}\"\n", "x".repeat(500_000))).ok();
     // Nothing reads its output after the first line, so it keeps records in hand.
     let mut member = dev.spawn("consume flights --group g --member ann --lease 1s --until-end");
     BufReader::new(member.0.stdout.as_mut().unwrap()).lines().next();

@@ -57,7 +57,7 @@ impl Sim {
 
     async fn with(seed: u64, options: Options, topic: &TopicSettings, expected: &'static [Code]) -> Arc<Self> {
         let world = World::new(seed);
-        let observer = Groups::new(Log::new(world.env(), options.clone()));
+        let observer = Groups::new(Log::new(world.env(), options));
         observer.log().create_topic("t", topic).await.unwrap();
         let is_compacted = topic.cleanup == Some(Cleanup::Compact);
         world.set_latency(Latency::aws());
@@ -111,7 +111,7 @@ impl Sim {
 
     fn start_instance(&self) -> (Instance, Groups) {
         let instance = self.world.instance();
-        let groups = Groups::new(Log::new(instance.env(), self.options.clone()));
+        let groups = Groups::new(Log::new(instance.env(), self.options));
         (instance, groups)
     }
 
