@@ -78,7 +78,7 @@ Parameters:
     Description: Raises the stored format level, after which older releases cannot use the data. 0 leaves it as it is.
     Type: Number
     Default: 0
-    AllowedValues: [0, 1]
+    AllowedValues: [0, 1, 2]
   KmsKeyArn:
     Description: Your own key for the buckets, the table and the stream. Without one, AWS's keys encrypt them.
     Type: String

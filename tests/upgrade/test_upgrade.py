@@ -104,11 +104,11 @@ def test_old_and_new_code_run_side_by_side_through_an_upgrade(stores, released, 
         assert_reads(TODAY, old, acknowledged)
 
     with stores.serve(TODAY, maintain_every="500ms") as today, stores.serve(upcoming) as new:
-        assert "level 1 of 2" in succeed(upcoming, "doctor", "--read-only", "--url", Wadi(new).url)
-        assert "level 1 of 2" in new.log.read_text()
-        assert "level 2, the highest" in succeed(upcoming, "upgrade", "--to", "2", *stores.flags)
+        assert "level 1 of 3" in succeed(upcoming, "doctor", "--read-only", "--url", Wadi(new).url)
+        assert "level 1 of 3" in new.log.read_text()
+        assert "level 3, the highest" in succeed(upcoming, "upgrade", "--to", "3", *stores.flags)
         assert today.process.wait(timeout=60) != 0
-        assert "format level 2" in today.log.read_text()
+        assert "format level 3" in today.log.read_text()
         wait_until(lambda: write([new], acknowledged, 1) or 2 in stores.versions("slot#"), "the new format is written")
 
     # Now older code refuses, and skips nothing.

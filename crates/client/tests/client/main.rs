@@ -3,6 +3,7 @@
 mod calls;
 mod consumer;
 mod consumer_memory;
+mod group_limits;
 mod groups;
 mod network;
 mod producer;

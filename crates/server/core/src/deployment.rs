@@ -10,7 +10,7 @@ use crate::format::{Class, keys};
 use crate::store::{Condition, Item, ObjectError, Query, Update};
 
 /// The highest format level that this release reads. What a level adds is written only once it is raised.
-pub const FORMAT_LEVEL: u32 = 1;
+pub const FORMAT_LEVEL: u32 = 2;
 /// How long a process goes by what it last read, at the most.
 const FRESH_MS: i64 = 60_000;
 

@@ -36,6 +36,7 @@ pub(crate) struct Pass<'a> {
     pub env: &'a Env,
     pub settings: Settings,
     pub periods: Periods,
+    pub is_repair: bool,
     /// As last read or written.
     pub progress_by_journal: Mutex<BTreeMap<JournalId, Progress>>,
     report: Mutex<Report>,
@@ -65,6 +66,7 @@ impl<'a> Pass<'a> {
             env: log.env(),
             settings,
             periods: Periods { grace_ms: log.options().grace_ms },
+            is_repair: false,
             progress_by_journal: Mutex::default(),
             report: Mutex::default(),
             memory: Semaphore::new(MEMORY_MIB as usize),

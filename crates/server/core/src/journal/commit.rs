@@ -141,7 +141,10 @@ impl Journal {
         };
         let (batches, whole) = (commands.iter().map(count).sum(), self.new_entry(commands));
         loop {
-            let clearance = self.clear(&whole.commands).await?;
+            let clearance = self.clear(&whole.commands).await.map_err(|error| match error.code {
+                Code::UnknownTopic => CommitError::Refused(Refusal::Deleted),
+                _ => error.into(),
+            })?;
             let slot = self.take_ticket(conditions, batches).await?;
             let (mut entry, mut answers) = (whole.clone(), vec![None; whole.commands.len()]);
             let batches_before = Some(self.known_head().batches.saturating_sub(batches));

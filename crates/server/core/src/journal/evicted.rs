@@ -7,7 +7,7 @@ use super::tail::Tail;
 use std::collections::BTreeMap;
 
 use wadi_api::produce::ProducerId;
-use wadi_api::{Error, Result};
+use wadi_api::{Code, Error, Result};
 
 use super::producers::Producers;
 use super::{Applied, Evicted, Journal, Outcome, Rejection, deleted};
@@ -123,7 +123,7 @@ impl Journal {
     /// Takes the index a step back towards the merge point, over slots that this instance jumped.
     async fn index_older_evictions(&self) -> Result<()> {
         let _replaying = self.replayed.lock().await;
-        let merged = self.read_head().await?.ok_or_else(deleted)?.merged;
+        let merged = self.read_head().await?.filter(|head| !head.sealed).ok_or_else(deleted)?.merged;
         let end = self.tail.lock().evictions.first_slot;
         let first_slot = merged.max(end.saturating_sub(INDEXED_SLOTS_AT_ONCE));
         let mut older = EvictionIndex::default();
@@ -153,7 +153,15 @@ impl Journal {
         };
         let look = |first: Option<(&'a AppendCommand, ProducerId, Vec<u32>)>| async move {
             let Some((append, producer, partitions)) = first else { return Ok((true, None)) };
-            let Recalled { producers, evicted } = self.recall(producer, &append.partitions()).await?;
+            let Recalled { producers, evicted } = match self.recall(producer, &append.partitions()).await {
+                // It may be a resend, and the entry's other commands need not suffer for it.
+                Err(error) if error.code == Code::Damaged => {
+                    tracing::warn!(%error, "an evicted producer cannot be recalled");
+                    let partition = partitions[0];
+                    return Ok((false, Some(Err(Rejection::TooOld { partition, sequence: 0, expected: 0 }))));
+                }
+                recalled => recalled?,
+            };
             let is_new = !partitions.iter().any(|partition| producers.knows(producer, *partition));
             let is_evicted = partitions.iter().any(|partition| evicted.contains(partition));
             let answer = producers.answer_resend(producer, &append.batches);

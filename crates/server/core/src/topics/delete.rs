@@ -13,14 +13,17 @@ use wadi_api::{Code, Error, Result};
 use super::Topic;
 use crate::format::{Command, JournalId, keys};
 use crate::journal::{CommitError, Journal, TicketConditions};
-use crate::store::{Action, Condition};
+use crate::store::{Action, Condition, Item};
 use crate::{Backoff, Log, try_concurrently};
 
 impl Log {
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         self.in_time(async {
             let found = match self.read_topic(name).await {
-                Err(error) if error.code == Code::Damaged => Some(self.identify(name).await?.ok_or(error)?),
+                Err(error) if error.code == Code::Damaged => {
+                    let item = self.env().get_item(&keys::topic(name)).await?.unwrap_or_default();
+                    Some(self.identify(name, &item).await?.ok_or(error)?)
+                }
                 found => found?,
             };
             let mut topic = found.ok_or_else(|| Error::unknown_topic(name))?;
@@ -41,15 +44,16 @@ impl Log {
     }
 
     /// As much of a topic whose item fails its checksum as deleting it needs. One from a newer release is left alone.
-    async fn identify(&self, name: &str) -> Result<Option<Topic>> {
-        let item = self.env().get_item(&keys::topic(name)).await?.unwrap_or_default();
+    pub(super) async fn identify(&self, name: &str, item: &Item) -> Result<Option<Topic>> {
         let is_whole = item.bytes(BODY).is_some_and(|body| format::unseal(body).is_some());
         let parse = |(id, version): (&str, &str)| id.parse().ok().zip(version.parse().ok());
         let revision = item.text(REVISION).filter(|_| !is_whole).and_then(|text| text.split_once('.')).and_then(parse);
         let Some((id, version)) = revision else { return Ok(None) };
-        let mut journals = 1;
-        while self.env().get_item(&keys::head(JournalId { topic: id, index: journals })).await?.is_some() {
-            journals += 1;
+        let mut journals = limits::JOURNALS;
+        while journals > 1
+            && self.env().get_item(&keys::head(JournalId { topic: id, index: journals - 1 })).await?.is_none()
+        {
+            journals -= 1;
         }
         let mut config = TopicConfig::default();
         (config.journals, config.partitions) = (journals, limits::PARTITIONS);

@@ -166,16 +166,20 @@ impl Log {
 
     /// Includes topics whose deletion was begun and not finished. Each can be unreadable on its own.
     pub async fn list_catalog(&self) -> Result<Vec<Result<Topic>>> {
-        self.list(keys::TOPICS).await
+        let items = self.env().query_items(Query::all(keys::TOPICS)).await?;
+        Ok(items.iter().map(|(key, item)| Topic::parse(key, item)).collect())
     }
 
     /// Deleted topics whose data may still be there. Their journals are sealed and settled.
     pub async fn list_deleted_topics(&self) -> Result<Vec<Result<Topic>>> {
-        self.list(keys::DELETED_TOPICS).await
-    }
-
-    async fn list(&self, pk: &str) -> Result<Vec<Result<Topic>>> {
-        Ok(self.env().query_items(Query::all(pk)).await?.iter().map(|(key, item)| Topic::parse(key, item)).collect())
+        let mut topics = Vec::new();
+        for (key, item) in self.env().query_items(Query::all(keys::DELETED_TOPICS)).await? {
+            topics.push(match Topic::parse(&key, &item) {
+                Err(error) => self.identify(&key.sk, &item).await?.ok_or(error),
+                parsed => parsed,
+            });
+        }
+        Ok(topics)
     }
 
     /// The topic as it is now, with offsets that cover every record acknowledged before this call.

@@ -115,6 +115,7 @@ pub async fn check_to(log: &Log, depth: Depth) -> Result<Findings> {
     }
     let before = BTreeSet::from_iter(first.lost);
     second.lost.retain(|loss| before.contains(loss));
+    second.remedies.retain(|remedy| first.remedies.contains(remedy));
     Ok(second)
 }
 

@@ -35,7 +35,8 @@ pub(super) enum Remedy {
 /// It goes on past a failure, and gives the first.
 pub async fn repair(log: &Log, findings: &Findings) -> Result<()> {
     // Records that are lost may not be merged yet.
-    let pass = Pass::new(log, Settings { merge_slots: 0, ..Settings::default() });
+    let mut pass = Pass::new(log, Settings { merge_slots: 0, ..Settings::default() });
+    pass.is_repair = true;
     let mut failure = None;
     for remedy in &findings.remedies {
         let mut backoff = Backoff::new(100, 5_000);

@@ -23,6 +23,8 @@ const STEP_MEMORY: usize = 6 << 20;
 const STEP_SEGMENTS_MAX: usize = 8;
 /// Writing and later deleting a run's items costs as much as this many GETs.
 const GETS_PER_RUN: usize = 12;
+/// From this format level on, a run may stay in a WAL object that cannot be read.
+const HOLD_LEVEL: u32 = 2;
 const FIRST_REPLAY_SLOTS: u64 = 64;
 
 /// The slots that are merged together.
@@ -126,6 +128,9 @@ impl JournalJob<'_> {
             let extents: Vec<_> = slice.iter().map(|(_, piece)| piece.extent.clone()).collect();
             let (published, batches) = futures::join!(self.publish(&mut draft), log.read_extents(&extents));
             published?;
+            if let Some(error) = batches.iter().find_map(|read| read.as_ref().err()) {
+                self.check_may_hold(error.clone().into()).await?;
+            }
             draft.merging_to = Some(step.end_slot);
             self.lay_out(topic, &slice, batches, &mut draft)?;
         }
@@ -142,6 +147,18 @@ impl JournalJob<'_> {
         self.save().await?;
         self.pass.count(|report| report.slots_merged += step.slots as u64);
         self.raise_merged().await
+    }
+
+    /// Below its level, the first release could delete an object that is held. A repair holds one only for a moment.
+    async fn check_may_hold(&self, mut error: Error) -> Result<()> {
+        if error.code != Code::Damaged
+            || self.pass.is_repair
+            || self.pass.log.deployment().await?.format_level >= HOLD_LEVEL
+        {
+            return Ok(());
+        }
+        error.detail += &format!("; merging waits for it, for a repair, or for `wadi upgrade --to {HOLD_LEVEL}`");
+        Err(error)
     }
 
     /// What is neither deleted nor published yet, a segment's worth at a time.

@@ -72,13 +72,18 @@ impl<'a> JournalJob<'a> {
         Ok(Self::open(pass, id).await?.filter(|(_, head)| !head.sealed))
     }
 
-    pub async fn maintain(pass: &'a Pass<'a>, topic: &Topic, id: JournalId, deadline_ms: i64) -> Result<()> {
-        let Some((mut job, head)) = Self::open_live(pass, id).await? else { return Ok(()) };
+    async fn open_to_merge(pass: &'a Pass<'a>, id: JournalId) -> Result<Option<(Self, Head)>> {
+        let Some((mut job, head)) = Self::open_live(pass, id).await? else { return Ok(None) };
         if head.merged > job.progress.merged {
             // Either another maintainer has just merged, which a write finds out, or the progress item was lost.
             job.commit(Vec::new()).await?;
             return Err(Error::damaged(keys::progress(id), "it is behind its journal's merge point"));
         }
+        Ok(Some((job, head)))
+    }
+
+    pub async fn maintain(pass: &'a Pass<'a>, topic: &Topic, id: JournalId, deadline_ms: i64) -> Result<()> {
+        let Some((mut job, head)) = Self::open_to_merge(pass, id).await? else { return Ok(()) };
         // Each stage leaves time for the next, and a damaged record holds up only the stage that needs it.
         let until_ms = pass.share(deadline_ms, 70);
         pass.attempt(&topic.name, until_ms, Box::pin(job.merge(topic, head, until_ms))).await;

@@ -96,7 +96,7 @@ impl JournalJob<'_> {
     /// A query can see part of a transaction, so each index item is also required to be as it was read.
     fn add_actions(&self, edit: Edit, actions: &mut BTreeMap<Key, Action>) {
         let (topic, partition) = (self.id.topic, edit.partition);
-        let hold = |run: &Run| Some(keys::hold(run.index.wal_id()?, self.id, partition, run.first_offset()));
+        let hold = |run: &Run| Some(keys::hold(run.index.wal_id()?, self.id, partition, run.next_offset() - 1));
         for key in edit.old.iter().filter_map(hold) {
             actions.insert(key.clone(), Action::Delete(key, Condition::Always));
         }

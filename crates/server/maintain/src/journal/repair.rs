@@ -23,13 +23,23 @@ impl<'a> JournalJob<'a> {
     /// Fails, and changes nothing, if that would give up any offset but these.
     pub async fn repair(pass: &'a Pass<'a>, topic: &Topic, rewrite: Rewrite, given_up: &[Range<u64>]) -> Result<()> {
         let Rewrite { partition, offset, overlaps } = rewrite;
-        let Some((mut job, head)) = Self::open_live(pass, topic.journal_of(partition)).await? else { return Ok(()) };
+        let Some((mut job, head)) = Self::open_to_merge(pass, topic.journal_of(partition)).await? else {
+            return Ok(());
+        };
         job.journal.refresh().await?;
         if job.index(partition).from(offset, 1, |_| true).await?.is_empty() {
             job.merge(topic, head, i64::MAX).await?;
         }
         let old = job.index(partition).from(offset, 1, |_| true).await?;
-        let from = job.start_offset(partition).max(if overlaps { offset } else { 0 });
+        let mut from = job.start_offset(partition);
+        // The runs may have been joined since the check, so the overlap must be seen again.
+        let before = if overlaps { job.index(partition).from(offset - 1, 1, |_| true).await? } else { Vec::new() };
+        let overlaps = before.first().zip(old.first()).is_some_and(|(before, run)| {
+            before.next_offset() == offset && before.first_offset() <= run.first_offset().max(from)
+        });
+        if overlaps {
+            from = from.max(offset);
+        }
         let pieces = pieces_from(&old, from);
         let extents: Vec<_> = pieces.iter().map(|piece| piece.extent.clone()).collect();
         let reads = pass.log.read_extents(&extents).await;

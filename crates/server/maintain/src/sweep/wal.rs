@@ -71,9 +71,9 @@ impl Pass<'_> {
         let mut holds = self.holds().await?;
         holds.retain(|hold| hold.object.class == class);
         self.env.rotate_randomly(&mut holds);
-        for &Hold { journal, partition, first_offset, .. } in holds.iter().take(HOLDS_AT_ONCE) {
+        for &Hold { journal, partition, last_offset, .. } in holds.iter().take(HOLDS_AT_ONCE) {
             let Some(topic) = topics.iter().find(|topic| topic.id == journal.topic) else { continue };
-            let rewrite = Rewrite { partition, offset: first_offset, overlaps: false };
+            let rewrite = Rewrite { partition, offset: last_offset, overlaps: false };
             let about = format!("partition {partition} of {:?}", topic.name);
             self.attempt(&about, i64::MAX, Box::pin(JournalJob::repair(self, topic, rewrite, &[]))).await;
         }

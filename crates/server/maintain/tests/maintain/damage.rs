@@ -50,6 +50,7 @@ impl Stack {
 /// Offset 1 of partition 0 is in the object that it gives.
 async fn with_three_objects(settings: &str) -> (Stack, String) {
     let stack = Stack::new(settings).await;
+    set_format_level(&stack.world, 2);
     stack.produce([to(0, "before")]).await;
     let known = stack.objects("wal/");
     stack.produce([to(0, "hit")]).await;
@@ -91,11 +92,13 @@ fn an_emptied_wal_object_stops_no_retention_and_goes_with_its_records() {
 
 #[test]
 fn a_repair_gives_up_a_lost_wal_object_whether_or_not_it_is_merged() {
-    for merge_ms in [0, 4 * HOUR_MS] {
+    for (merge_ms, level) in [(0, 2), (4 * HOUR_MS, 2), (4 * HOUR_MS, 1)] {
         run(async {
             let (stack, hit) = with_three_objects(r#"{"partitions": 2}"#).await;
             stack.world.remove_object(Bucket::Standard, &hit);
+            set_format_level(&stack.world, level);
             stack.struggle_for(merge_ms).await;
+            assert_eq!(stack.items("maintain-held"), usize::from(merge_ms > 0 && level == 2));
             assert_eq!(stack.repair().await, [(0, 1, 2)]);
             stack.come_to_rest().await;
             assert_eq!((stack.offsets(0).await, stack.offsets(1).await), (vec![0, 2], vec![0]));
@@ -225,6 +228,7 @@ fn an_unreadable_topic_keeps_its_data_stops_no_other_and_can_be_deleted() {
         for name in ["t", "other"] {
             stack.cold().delete_topic(name).await.unwrap();
         }
+        stack.spoil_items("graves");
         stack.come_to_rest().await;
         assert_eq!((stack.objects("").len(), stack.items("head#")), (0, 0));
     });
@@ -253,7 +257,8 @@ fn overlapping_runs_from_the_first_release_are_compacted_and_repaired() {
             stack.world.set_object(Bucket::Standard, &moved, body.unwrap());
             let sealed = IndexItem { segment: moved, ..short }.seal();
             stack.world.set_item(&key, stack.world.item(&key).unwrap().with(BODY, sealed));
-            assert!(check(&stack.log).await.unwrap().damaged[0].detail.contains("overlaps"));
+            let findings = check(&stack.log).await.unwrap();
+            assert!(findings.damaged[0].detail.contains("overlaps"));
 
             if repairs {
                 assert_eq!(stack.repair().await, []);
@@ -261,6 +266,8 @@ fn overlapping_runs_from_the_first_release_are_compacted_and_repaired() {
             } else {
                 stack.alter(r#"{"cleanup": "compact"}"#).await;
                 stack.maintain_for(HOUR_MS).await;
+                // The overlap has gone since the check, so this must cut nothing.
+                repair(&stack.cold(), &findings).await.unwrap();
                 assert_eq!(stack.values(0).await, ["3"]);
             }
         });
@@ -286,4 +293,46 @@ fn a_check_fails_while_maintenance_keeps_failing_or_has_stopped() {
         findings.expect_maintenance(stack.world.now_ms() + 3 * HOUR_MS);
         assert!(!findings.is_clean());
     });
+}
+
+#[test]
+fn a_batch_inside_a_value_is_never_taken_for_the_one_that_is_lost() {
+    run(async {
+        let stack = Stack::new("{}").await;
+        let mut inner = wadi_api::batch::BatchBuilder::default();
+        inner.push_new(&NewRecord::new(noise(1, 40_000)), 0);
+        stack.produce([NewRecord::new(inner.finish(Default::default()).unwrap().to_bytes())]).await;
+        stack.produce([to(0, "kept")]).await;
+        stack.merge().await;
+        let key = keys::index(stack.journal().await.topic, 0, 1);
+        let run = IndexItem::from_item(&key, &stack.world.item(&key).unwrap()).unwrap();
+        stack.flip(&run.segment, run.position as usize + 10);
+        assert_eq!((stack.repair().await, stack.offsets(0).await), (vec![(0, 0, 1)], vec![1]));
+    });
+}
+
+async fn check_held_run(dump: &str) {
+    let stack = Stack::on(wadi_sim::World::load(dump).await);
+    assert_eq!(stack.items("maintain-held"), 1);
+    assert_eq!(stack.values(0).await, ["before", "hit", "after"]);
+    stack.come_to_rest().await;
+    assert_eq!((stack.items("maintain-held"), stack.objects("wal/").len(), stack.values(0).await.len()), (0, 0, 3));
+}
+
+#[test]
+fn a_held_run_of_level_2_opens() {
+    run(check_held_run(include_str!("../fixtures/maintain-level-2.json")));
+}
+
+/// To keep a fixture, name its file in `WADI_WRITE_FIXTURE`.
+#[test]
+fn a_held_run_of_this_release_opens() {
+    let dump = run(async {
+        let (stack, hit) = with_three_objects(r#"{"partitions": 2}"#).await;
+        let body = stack.world.remove_object(Bucket::Standard, &hit).unwrap();
+        stack.struggle_for(GRACE_MS).await;
+        stack.world.set_object(Bucket::Standard, &hit, body);
+        stack.world.dump()
+    });
+    run(check_held_run(&dump));
 }

@@ -70,6 +70,11 @@ pub async fn read_all(log: &Log, topic: &str, partition: u32) -> Vec<Record> {
     }
 }
 
+pub fn set_format_level(world: &World, level: u32) {
+    let item = wadi_core::store::Item::default().with("format_level", i64::from(level));
+    world.set_item(&wadi_core::format::keys::deployment(), item);
+}
+
 /// Every record in every WAL object and segment, found without the index.
 pub fn records_in_buckets(world: &World) -> Vec<Record> {
     let mut records = Vec::new();

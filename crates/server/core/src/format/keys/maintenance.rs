@@ -51,8 +51,8 @@ pub fn compaction(journal: JournalId, partition: u32) -> Key {
     Key::new(compactions(journal), sortable(partition.into()))
 }
 
-pub fn hold(object: WalId, journal: JournalId, partition: u32, first_offset: u64) -> Key {
-    Key::new(HOLDS, format!("{}#{journal}#{partition}#{first_offset}", object.key()))
+pub fn hold(object: WalId, journal: JournalId, partition: u32, last_offset: u64) -> Key {
+    Key::new(HOLDS, format!("{}#{journal}#{partition}#{last_offset}", object.key()))
 }
 
 pub fn segments(journal: JournalId) -> String {

@@ -30,13 +30,13 @@ pub struct Hold {
     pub object: WalId,
     pub journal: JournalId,
     pub partition: u32,
-    pub first_offset: u64,
+    pub last_offset: u64,
 }
 
 pub fn parse_hold(key: &Key) -> Option<Hold> {
     let mut parts = key.sk.split('#');
     let (object, journal) = (WalId::from_key(parts.next()?)?, parse_journal(parts.next()?)?);
-    Some(Hold { object, journal, partition: parts.next()?.parse().ok()?, first_offset: parts.next()?.parse().ok()? })
+    Some(Hold { object, journal, partition: parts.next()?.parse().ok()?, last_offset: parts.next()?.parse().ok()? })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

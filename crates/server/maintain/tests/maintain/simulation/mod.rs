@@ -81,6 +81,7 @@ async fn simulate(seed: u64) -> (u64, Vec<Report>) {
         let settings = serde_json::from_str(&format!(r#"{{"partitions": {PARTITIONS}, {settings}}}"#)).unwrap();
         sim.log().create_topic(name, &settings).await.unwrap();
     }
+    crate::stack::set_format_level(&sim.world, if seed % 8 == 7 { 1 } else { wadi_core::FORMAT_LEVEL });
     sim.world.set_latency(Latency::aws());
     sim.world.set_faults(Faults::random(&mut rng));
     let mut actors = Vec::new();
