@@ -3,6 +3,7 @@
 //! The state machine takes sequence 0 of an unknown producer for new, so a writer looks before it fills its slot.
 //! Evictions in merged slots are in the table, where maintenance puts them. Later ones are found by replaying.
 
+use futures::future::BoxFuture;
 use super::tail::Tail;
 use std::collections::BTreeMap;
 
@@ -138,7 +139,12 @@ impl Journal {
     }
 
     /// `None` if the commands hold no first batch.
-    pub(super) async fn clear<'a>(&self, commands: &'a [Command]) -> Result<Option<Clearance>> {
+    pub(super) fn clear<'a>(&'a self, commands: &'a [Command]) -> BoxFuture<'a, Result<Option<Clearance>>> {
+        // Boxed, since it is large, and every commit would otherwise carry it.
+        Box::pin(self.look_up(commands))
+    }
+
+    async fn look_up<'a>(&self, commands: &'a [Command]) -> Result<Option<Clearance>> {
         let firsts: Vec<_> = commands.iter().map(first_batches).collect();
         if firsts.iter().all(Option::is_none) {
             return Ok(None);
