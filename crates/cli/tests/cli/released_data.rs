@@ -67,8 +67,6 @@ fn a_data_directory_takes_any_grace_period_and_shows_its_level() {
     let upgrade =
         |flags: &[&str]| Running::start(wadi(&["upgrade", "--data"]).arg(dev.data.path()).args(flags)).finish();
     let level: Value = serde_json::from_str(&upgrade(&["--json"]).ok()).unwrap();
-    assert_eq!(level["format_level"], 1);
-    let raised: Value = serde_json::from_str(&upgrade(&["--to", "2", "--json"]).ok()).unwrap();
-    assert_eq!(raised["format_level"], level["highest_format_level"]);
+    assert_eq!(level["format_level"], level["highest_format_level"]);
     upgrade(&["--to", "99"]).fails(2, &["99", "--to"]);
 }

@@ -3,8 +3,8 @@
 //! The state machine takes sequence 0 of an unknown producer for new, so a writer looks before it fills its slot.
 //! Evictions in merged slots are in the table, where maintenance puts them. Later ones are found by replaying.
 
-use futures::future::BoxFuture;
 use super::tail::Tail;
+use futures::future::BoxFuture;
 use std::collections::BTreeMap;
 
 use wadi_api::produce::ProducerId;

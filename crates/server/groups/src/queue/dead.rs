@@ -85,7 +85,7 @@ impl Queues {
                 Err(_) if read.unreadable.iter().any(|offsets| offsets.contains(&offset)) => (None, Code::Damaged),
                 Err(_) => return None,
             };
-            Some(pointer(format!("{}/{partition}/{offset}", topic.name), origin(timestamp), why, &destination))
+            Some(pointer(format!("{}/{partition}/{offset}", topic.name), origin(timestamp), why))
         });
         self.log.produce_once(&Append::records(&destination.name, letters), token).await.map(drop)
     }
@@ -119,8 +119,7 @@ fn letter(record: &Record, origin: Vec<Header>, destination: &Topic) -> Result<N
 }
 
 /// Only says where its record is, so that one which cannot be copied does not stay dying for ever.
-fn pointer(key: String, mut headers: Vec<Header>, why: Code, destination: &Topic) -> NewRecord {
+fn pointer(key: String, mut headers: Vec<Header>, why: Code) -> NewRecord {
     headers.push(Header { key: headers::OMITTED.into(), value: Some(why.name().into()) });
-    let pointer = NewRecord { headers, ..NewRecord::new("").with_key(key) };
-    if destination.place(&pointer, &mut Turn::new(0)).is_ok() { pointer } else { pointer.with_partition(0) }
+    NewRecord { headers, ..NewRecord::new("").with_key(key) }
 }

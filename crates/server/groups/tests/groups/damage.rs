@@ -7,7 +7,7 @@ use wadi_api::produce::Append;
 use wadi_api::queue::{QueueSettings, Settle, headers};
 use wadi_api::topic::{Cleanup, TopicSettings};
 use wadi_api::{Header, NewRecord};
-use wadi_core::format::{BODY, Stored, TopicId, keys};
+use wadi_core::format::{BODY, keys};
 use wadi_groups::Groups;
 use wadi_maintain::{Maintainer, Settings};
 use wadi_sim::{Bucket, Latency, Request, Verdict, World, run};
@@ -123,30 +123,6 @@ fn large_ranges_are_dead_lettered_one_at_a_time() {
         });
         groups.queues().settle(&queue, &reject).await.unwrap();
         assert_eq!((read(&groups, "q.dead").await.concat().len(), most.load(Ordering::SeqCst)), (4, 1));
-    });
-}
-
-#[test]
-fn a_dead_letter_topic_that_routes_nothing_by_itself_still_gets_pointers() {
-    run(async {
-        let (world, groups) = setup(1).await;
-        create(&groups, "dlt", 2).await;
-        // Only an earlier release lets a topic have these settings.
-        #[derive(serde::Serialize, serde::Deserialize)]
-        struct StoredTopic(String, TopicId, u64, u64, Option<i64>, String);
-        impl Stored for StoredTopic {}
-        let (key, item) = (keys::topic("dlt"), world.item(&keys::topic("dlt")).unwrap());
-        let mut topic = StoredTopic::from_item(&key, &item).unwrap();
-        let mut config: serde_json::Value = serde_json::from_str(&topic.5).unwrap();
-        (config["cleanup"], config["partitioner"]) = ("compact".into(), "round_robin".into());
-        topic.5 = config.to_string();
-        world.set_item(&key, item.with(BODY, topic.seal()));
-        let groups = instance(&world);
-        fill(&groups, "t", [0], 1).await;
-        let queue = queue(&groups, |it| it.dead_letter_topic = Some("dlt".into())).await;
-        let reject = Settle { reject: receipts(&receive(&groups, &queue, 1).await), ..Settle::default() };
-        groups.queues().settle(&queue, &reject).await.unwrap();
-        assert_eq!(read(&groups, "dlt").await.concat()[0].key, Some("t/0/0".into()));
     });
 }
 

@@ -71,7 +71,8 @@ fn merge(workload: &Workload, step: &Step) -> Usage {
     Usage::on_wal(workload, Objects { gets, bytes_got: step.bytes, ..Objects::default() })
         + Usage {
             maintain: Invocations { count: 0.0, seconds, bytes: step.bytes },
-            standard: Objects { puts: segments, ..Objects::default() },
+            // One is the spare checkpoint.
+            standard: Objects { puts: segments + 1.0, ..Objects::default() },
             // A run has two items, written and deleted in transactions.
             write_units: 8.0 * step.runs + 10.0 * segments + 6.0,
             read_units: workload.slot_read_units(step.slots) + 3.0 * step.runs + 10.0,
