@@ -46,8 +46,9 @@ pub(super) struct Window {
     pub bytes: usize,
 }
 
+/// A list that grows by doubling may have room for twice its extents.
 fn memory_of(extent: &Extent) -> usize {
-    size_of::<(u64, Extent)>()
+    2 * size_of::<(u64, Extent)>()
         + if matches!(extent.location, Location::Inline { .. }) { extent.bytes as usize } else { 0 }
 }
 

@@ -11,7 +11,7 @@ use wadi_api::batch::crc32c;
 use wadi_api::{Error, Result};
 use wadi_core::format::Stored;
 
-use super::pace::Pace;
+use super::limit::PollLimit;
 use super::roster::PartitionRef;
 
 /// Values that the format has no field for travel in `ahead` under this topic index, which every release passes over.
@@ -35,7 +35,7 @@ pub struct PollCursor {
     #[serde(skip)]
     pub origin: Option<(i64, u64)>,
     #[serde(skip)]
-    pub pace: Pace,
+    pub poll_limit: PollLimit,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl PollCursor {
     }
 
     pub fn encode(mut self) -> String {
-        let Pace { given_ms, lease_ms, usual, cap, is_manual } = self.pace;
+        let PollLimit { given_ms, lease_ms, usual, cap, is_manual } = self.poll_limit;
         let extras =
             |(joined_ms, id)| [(joined_ms as u64, id), (given_ms, lease_ms), (usual, cap), (is_manual.into(), 0)];
         for (index, (committed, next_offset)) in (0..).zip(self.origin.into_iter().flat_map(extras)) {
@@ -76,7 +76,7 @@ impl PollCursor {
             [0, 1, 2, 3].map(extra)
         {
             cursor.origin = Some((joined_ms as i64, id));
-            cursor.pace = Pace { given_ms, lease_ms, usual, cap, is_manual: manual != 0 };
+            cursor.poll_limit = PollLimit { given_ms, lease_ms, usual, cap, is_manual: manual != 0 };
         }
         Ok(cursor)
     }

@@ -19,8 +19,8 @@ impl Groups {
     /// `before` is the caller's cursor, if it has just been fenced.
     pub(super) async fn join(&self, group: &str, poll: &Poll, before: Option<&PollCursor>) -> Result<PollCursor> {
         let env = self.env();
-        let pace = before.map(|cursor| cursor.pace).unwrap_or_default();
-        let lease_ms = check_lease("lease_ms", poll.lease_ms.unwrap_or(DEFAULT_LEASE_MS).max(pace.lease_ms))?;
+        let poll_limit = before.map(|cursor| cursor.poll_limit).unwrap_or_default();
+        let lease_ms = check_lease("lease_ms", poll.lease_ms.unwrap_or(DEFAULT_LEASE_MS).max(poll_limit.lease_ms))?;
         // A cursor that does not say when its holder joined loses to any newer self.
         let origin = before.map(|cursor| cursor.origin.unwrap_or((0, cursor.member)));
         let follows = origin.map(|(_, id)| id);
@@ -42,7 +42,7 @@ impl Groups {
             let reconciled = self.reconcile(group, Some(id)).await?;
             if reconciled.roster.index_of(id).is_some() {
                 let mut cursor = PollCursor::new(group, id, reconciled.sweep_ms);
-                cursor.pace = pace;
+                cursor.poll_limit = poll_limit;
                 return Ok(cursor);
             }
             retry.pause().await?;

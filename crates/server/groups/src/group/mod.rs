@@ -10,7 +10,7 @@ mod classic;
 mod commit;
 mod cursor;
 mod join;
-mod pace;
+mod limit;
 mod poll;
 mod read;
 mod reconcile;

@@ -80,7 +80,7 @@ impl Groups {
         let env = self.env();
         let started_ms = env.now_ms();
         let CheckedIn { mut cursor, mut view, mut membership, in_hand } = self.check_in(group, poll, is_json).await?;
-        let max_records = usize::try_from(cursor.pace.max_records(poll, is_json)).unwrap_or(usize::MAX);
+        let max_records = usize::try_from(cursor.poll_limit.max_records(poll, is_json)).unwrap_or(usize::MAX);
         // The lease was renewed on the way in, and most of it must be left for the work.
         let wait_ms = (poll.wait_ms.min(limits::WAIT_MS) as i64).min(view.member.settings.lease_ms / 3);
         let mut retry = CasRetry::new(env);
@@ -101,9 +101,9 @@ impl Groups {
             if !read.partitions.is_empty() || has_news || is_over || must_release {
                 membership.lease_ms = (view.expires_ms - env.now_ms()).max(0) as u64;
                 cursor.told = told;
-                cursor.pace.given_ms = env.now_ms() as u64;
+                cursor.poll_limit.given_ms = env.now_ms() as u64;
                 if max_records > 0 {
-                    cursor.pace.is_manual = poll.commit.is_some();
+                    cursor.poll_limit.is_manual = poll.commit.is_some();
                 }
                 let lost = lost(&view, &in_hand);
                 return Ok(Polled { lost, max_records, ..finish(&view, cursor, membership, read) });
@@ -134,8 +134,8 @@ impl Groups {
                 Ok(refused)
             };
             let updated = self.update_view(group, &cursor, act).await?;
-            let (in_hand, most) = (cursor.in_hand(), cursor.pace.max_records(poll, is_json));
-            cursor.pace.adjust(arrived_ms, in_hand, most, updated.is_none());
+            let (in_hand, most) = (cursor.in_hand(), cursor.poll_limit.max_records(poll, is_json));
+            cursor.poll_limit.adjust(arrived_ms, in_hand, most, updated.is_none());
             if let Some((view, refused)) = updated {
                 let in_hand = uncommitted(&view, &cursor, poll);
                 return Ok(CheckedIn {
@@ -282,7 +282,7 @@ fn finish(view: &MemberView, mut cursor: PollCursor, membership: Membership, rea
     (cursor.version, cursor.turn) = (view.roster.version, read.next_turn);
     let settings = &view.member.settings;
     cursor.origin = Some((settings.joined_ms, settings.follows.unwrap_or(view.member.id)));
-    cursor.pace.lease_ms = settings.lease_ms as u64;
+    cursor.poll_limit.lease_ms = settings.lease_ms as u64;
     let (refs, partitions) =
         read.partitions.into_iter().map(|(at, reply)| ((at, view.held[&at].committed), reply)).unzip();
     let membership = Membership { expired: read.expired, ..membership };

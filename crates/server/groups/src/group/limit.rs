@@ -8,7 +8,7 @@ const MOST_RECORDS: u64 = 500;
 
 /// Zero stands for "none yet" in each number.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pace {
+pub struct PollLimit {
     /// When the member was last answered.
     pub given_ms: u64,
     pub lease_ms: u64,
@@ -20,7 +20,7 @@ pub struct Pace {
     pub is_manual: bool,
 }
 
-impl Pace {
+impl PollLimit {
     pub fn max_records(&self, poll: &Poll, is_json: bool) -> u64 {
         let default = if is_json { self.usual.clamp(FIRST_RECORDS, MOST_RECORDS) } else { u64::MAX };
         let asked = poll.max_records.map_or(default, |records| records as u64);
