@@ -60,8 +60,9 @@ impl Client {
             };
             in_doubt |= error.written == Some(Written::Maybe);
             failures += 1;
-            // A deployment that has been rolled back finds the parameter invalid.
-            let may_be_older = cached.take().flatten().is_some() && error.code == Code::Invalid;
+            // An older release finds the parameter invalid, and may be running beside the one that gave the version.
+            let may_be_older = version.is_some() && error.code == Code::Invalid && error.detail.contains("if_version");
+            cached = may_be_older.then_some(None);
             if error.code != Code::OffsetMismatch && !may_be_older {
                 break error;
             }

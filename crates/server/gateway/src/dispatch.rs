@@ -58,7 +58,10 @@ impl Dispatcher {
             ApiKey::SyncGroup => request.reply(self.while_open(groups::sync(client, request.body()?)).await?),
             ApiKey::Heartbeat => request.reply(groups::heartbeat(client, &self.groups, request.body()?).await),
             ApiKey::LeaveGroup => request.reply(groups::leave(client, request.body()?, version).await),
-            ApiKey::OffsetCommit => request.reply(groups::commit_offsets(client, request.body()?).await),
+            // Repeated for a client that has gone, it could undo that client's next commit.
+            ApiKey::OffsetCommit => {
+                request.reply(self.while_open(groups::commit_offsets(client, request.body()?)).await?)
+            }
             ApiKey::OffsetFetch => request.reply(groups::fetch_offsets(client, request.body()?, version).await),
             ApiKey::ListGroups => request.reply(groups::list(client, request.body()?).await),
             ApiKey::DescribeGroups => request.reply(groups::describe(client, request.body()?).await),

@@ -55,8 +55,14 @@ impl RedbTable {
         }
         let absolute = std::path::absolute(&path).map_err(OpenError::at(&path))?;
         let health = Health::new(absolute.with_extension("probe"));
-        let open =
-            move || Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(&absolute);
+        let open = move || {
+            // After a failed sync, Linux can keep pages that never reached the disk. The check must not see those.
+            #[cfg(target_os = "linux")]
+            if let Ok(file) = File::open(&absolute) {
+                let _only_advice = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+            }
+            Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(&absolute)
+        };
         let file = TableFile::open(Box::new(open), health).map_err(OpenError::at(&path))?;
         Self::start(file, lock).map_err(OpenError::at(&path))
     }
