@@ -101,7 +101,10 @@ fn a_server_that_gives_no_version_is_sent_none_even_after_a_rollback() {
                 let (status, body) = match (is_old, request.uri().query()) {
                     (false, _) => (200, r#"{"offsets": [], "version": 1}"#),
                     (true, None) => (200, r#"{"offsets": []}"#),
-                    (true, Some(_)) => (422, r#"{"code": "invalid", "detail": "", "retriable": false}"#),
+                    (true, Some(_)) => (
+                        422,
+                        r#"{"code": "invalid", "detail": "unknown query parameter \"if_version\"", "retriable": false}"#,
+                    ),
                 };
                 async move { Ok(Response::builder().status(status).body(body.into()).unwrap()) }
             };
