@@ -122,7 +122,11 @@ impl Journal {
             slots = *slots.start()..=before;
         }
         match (if has_spare { self.read_spare(trim).await? } else { None }, damage) {
-            (None, Some(damage)) if has_spare => Err(damage),
+            // The spare is deleted once the trim point has moved on, and then the damage no longer matters.
+            (None, Some(damage)) if has_spare => match self.read_head().await? {
+                Some(head) if head.trim == trim && !head.sealed => Err(damage),
+                _ => Ok(None),
+            },
             (spare, _) => Ok(spare),
         }
     }

@@ -163,3 +163,22 @@ fn a_search_by_append_time_ignores_timestamps() {
         }
     });
 }
+
+#[test]
+fn a_damaged_checkpoint_that_has_been_trimmed_since_is_not_reported() {
+    use wadi_core::format::{BODY, keys};
+    use wadi_core::journal::Mark;
+    wadi_sim::run(async {
+        let (world, log) = setup("{}").await;
+        for _ in 0..4 {
+            log.produce(&one("a")).await.unwrap();
+        }
+        let id = log.topic("t").await.unwrap().journal_of(0);
+        world.set_item(&keys::checkpoint(id, 2), wadi_core::store::Item::default().with(BODY, "damaged"));
+        let stalled = log.journal(id);
+        stalled.raise(Mark::Trim, 2).await.unwrap();
+        assert_eq!(stalled.replay(2..3).await.err().unwrap().code, wadi_api::Code::Damaged);
+        instance(&world).journal(id).raise(Mark::Trim, 4).await.unwrap();
+        assert!(stalled.replay(2..3).await.err().unwrap().retriable);
+    });
+}
