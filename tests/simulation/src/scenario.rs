@@ -66,6 +66,7 @@ async fn scenario(seed: u64) -> Run {
         let settings = &mut cluster.maintenance;
         (settings.chunk_bytes, settings.transaction_items) = (rng.usize(1..200), rng.usize(1..8));
         (settings.run_bytes, settings.segment_bytes) = (rng.u64(1..400), rng.usize(200..20_000));
+        settings.copied_bytes = [10, 1_000][rng.usize(..2)];
     }
     let rules = Rules { sequences_max: [0, 1, 3, 20_000][rng.usize(..4)], ..Rules::default() };
     let mut topics = Vec::new();

@@ -17,6 +17,8 @@ pub struct Settings {
     pub run_bytes: u64,
     /// The least that a reader fetches.
     pub chunk_bytes: usize,
+    /// A batch of this size gains little from being joined to others, so it is copied whole.
+    pub copied_bytes: usize,
     /// How many index and time items one transaction changes, unless a single edit needs more.
     pub transaction_items: usize,
     /// How many keys one round of compaction holds, at 20 bytes each.
@@ -32,6 +34,7 @@ impl Default for Settings {
             segment_bytes: 24 << 20,
             run_bytes: 8 << 20,
             chunk_bytes: 256 << 10,
+            copied_bytes: 32 << 10,
             transaction_items: TRANSACTION_ITEMS_MAX - 4,
             compaction_keys: 1 << 20,
         }

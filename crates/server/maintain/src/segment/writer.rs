@@ -12,8 +12,7 @@ use crate::format::OriginalSizes;
 pub const RUN_CHUNKS: usize = 64;
 /// A chunk decompresses to at most about this many times its size, which bounds the work of reading one record.
 const PLAIN_RATIO: usize = 4;
-/// A batch of this fraction of a chunk gains little from being joined.
-const COPIED_FRACTION: usize = 8;
+
 /// About what a record's framing takes.
 const RECORD_OVERHEAD: u64 = 8;
 
@@ -26,6 +25,7 @@ pub struct RunWriter<'a> {
     start_offset: u64,
     span_ms: i64,
     chunk_bytes: usize,
+    copied_bytes: usize,
     run_bytes: u64,
     runs: Vec<Run>,
     open: Option<OpenChunk>,
@@ -61,12 +61,13 @@ fn part_of(whole: u64, part: u64, of: u64) -> u64 {
 
 impl<'a> RunWriter<'a> {
     pub fn new(segment: &'a mut Segment, start_offset: u64, span_ms: i64, settings: Settings) -> Self {
-        let (joined, Settings { chunk_bytes, run_bytes, .. }) = (BatchBuilder::default(), settings);
+        let (joined, Settings { chunk_bytes, copied_bytes, run_bytes, .. }) = (BatchBuilder::default(), settings);
         Self {
             segment,
             start_offset,
             span_ms,
             chunk_bytes,
+            copied_bytes,
             run_bytes,
             runs: Vec::new(),
             open: None,
@@ -148,7 +149,7 @@ impl<'a> RunWriter<'a> {
 
     fn add_batch(&mut self, piece: &Piece, batch: &Batch, filter: &mut Option<Filter>) -> Result<()> {
         let may_copy = batch.base_offset() >= self.start_offset && batch.size() <= limits::FETCH_BYTES;
-        if may_copy && filter.is_none() && batch.size() >= self.chunk_bytes / COPIED_FRACTION {
+        if may_copy && filter.is_none() && batch.size() >= self.copied_bytes {
             self.copy(piece, batch);
             return Ok(());
         }
@@ -156,7 +157,7 @@ impl<'a> RunWriter<'a> {
         let start_offset = self.start_offset;
         let mut stays =
             |record: &RecordRef| record.offset >= start_offset && filter.as_mut().is_none_or(|filter| filter(record));
-        let is_large = batch.size() >= self.chunk_bytes / COPIED_FRACTION || decoded.size() >= self.chunk_bytes / 2;
+        let is_large = batch.size() >= self.copied_bytes || decoded.size() >= 4 * self.copied_bytes;
         if may_copy && is_large && decoded.records().all(|record| record.is_ok_and(|record| stays(&record))) {
             self.copy(piece, batch);
             return Ok(());

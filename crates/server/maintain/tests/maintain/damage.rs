@@ -127,7 +127,7 @@ fn any_damaged_byte_of_a_chunk_costs_at_most_the_batch_that_holds_it() {
     for at in (0..3 * BATCH_BYTES).step_by(3) {
         run(async {
             let mut stack = Stack::new("{}").await;
-            stack.settings.chunk_bytes = 800;
+            (stack.settings.chunk_bytes, stack.settings.copied_bytes) = (800, 100);
             for request in 0..3 {
                 stack.produce((0..2).map(|record| NewRecord::new(noise(2 * request + record, 30)))).await;
             }

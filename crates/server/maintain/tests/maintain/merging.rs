@@ -223,6 +223,7 @@ fn a_merge_that_is_cut_short_inside_a_batch_goes_on_inside_it() {
     run(async {
         let mut stack = Stack::new("{}").await;
         (stack.settings.chunk_bytes, stack.settings.run_bytes, stack.settings.transaction_items) = (4000, 1, 2);
+        stack.settings.copied_bytes = 500;
         // Each batch is small enough to be joined, and the chunk fills up in the middle of one.
         for request in 0..100 {
             stack.produce((0..3).map(|record| NewRecord::new(noise(3 * request + record, 50)))).await;

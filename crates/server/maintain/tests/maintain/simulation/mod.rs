@@ -73,6 +73,8 @@ async fn simulate(seed: u64) -> (u64, Vec<Report>) {
     if !seed.is_multiple_of(4) {
         (settings.chunk_bytes, settings.run_bytes) = (rng.usize(20..200), rng.u64(1..400));
         settings.transaction_items = rng.usize(1..8);
+        // Only a batch that is joined can be split between runs.
+        settings.copied_bytes = [10, 1_000, 1_000][rng.usize(..3)];
     }
     let journal_cache_bytes = [32 << 10, 48 << 20][rng.usize(..2)];
     let sim =
