@@ -37,6 +37,10 @@ pub const COPARTITIONED_TOPICS: usize = 32;
 pub const FETCH_PARTITIONS: usize = 1_000;
 /// Leaves a long poll time to answer within a 30 s function timeout.
 pub const WAIT_MS: u64 = 20_000;
+/// Beyond a minute there is nothing left to save.
+pub const PACE_MS: u64 = 60_000;
+/// One message of the intake. SQS bills each 64 KiB, so a larger write is cheaper as an ordinary one.
+pub const INTAKE_BYTES: usize = 256 * 1024;
 pub const IDEMPOTENCY_KEY_BYTES: usize = 255;
 pub const IDEMPOTENCY_SECONDS: i64 = 24 * 60 * 60;
 /// The last millisecond of the year 9999.

@@ -13,6 +13,8 @@ use crate::batch::Batch;
 pub const SEQUENCE_MODULUS: u32 = 1 << 31;
 /// A partition remembers this many of a producer's batches, so no more may be in flight.
 pub const BATCHES_REMEMBERED: usize = 5;
+/// The header of a record that came through the intake. Copies of one record have the same value.
+pub const ID_HEADER: &str = "wadi-id";
 
 /// The sequence that follows a batch of `count` records.
 pub fn next_sequence(sequence: u32, count: u32) -> u32 {
@@ -106,6 +108,11 @@ impl Append {
         Payload::Records(records.into_iter().map(|record| (topic.clone(), record)).collect()).into()
     }
 
+    /// Whether it came as batches, and not as records for the server to route.
+    pub fn is_routed(&self) -> bool {
+        matches!(self.payload, Payload::Batches { .. })
+    }
+
     /// Every topic that the request names, once each.
     pub fn topics(&self) -> BTreeSet<&str> {
         let mut names: BTreeSet<&str> = self.expected_offsets.iter().map(|e| e.topic.as_str()).collect();
@@ -143,4 +150,19 @@ pub struct BatchAck {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ProduceReply {
     pub batches: Vec<BatchAck>,
+}
+
+/// The reply to an async write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Accepted {
+    /// How many records the intake now holds. Each is written at least once, in no set order.
+    pub accepted: usize,
+}
+
+impl Accepted {
+    pub fn new(accepted: usize) -> Self {
+        Self { accepted }
+    }
 }

@@ -1,6 +1,7 @@
 //! Topics and their settings, as they travel over HTTP.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -10,6 +11,8 @@ pub const DEFAULT_RETENTION_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 pub const DEFAULT_TOMBSTONE_RETENTION_MS: i64 = 24 * 60 * 60 * 1000;
 /// As in Kafka, the value of a retention setting that sets no limit.
 pub const UNLIMITED: i64 = -1;
+/// The header in which a reply gives the shortest pace, in milliseconds, of the topics that the request named.
+pub const PACE_HEADER: &str = "wadi-pace-ms";
 
 /// Checks the name of a topic, group, queue or producer by Kafka's rule for topics.
 pub fn check_name(kind: &str, name: &str) -> Result<()> {
@@ -141,6 +144,9 @@ pub struct TopicConfig {
     pub key_rules: Vec<KeyRule>,
     /// Topics that share this name keep one count and one partitioner.
     pub copartition: Option<String>,
+    /// How much delay is traded for cost. `null` follows the deployment, and a reply gives the pace in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pace_ms: Option<u64>,
 }
 
 impl Default for TopicConfig {
@@ -160,48 +166,80 @@ impl Default for TopicConfig {
             partition_key: None,
             key_rules: Vec::new(),
             copartition: None,
+            pace_ms: None,
         }
     }
 }
 
-macro_rules! settings {
-    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
-        /// The body of `PUT` and `PATCH` on a topic. A setting left out keeps its value.
+macro_rules! optional_fields {
+    ($(#[$attribute:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$attribute])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
-        pub struct TopicSettings {
+        pub struct $name {
             $(
                 $(#[$doc])*
                 #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
                 pub $field: Option<$type>,
             )*
         }
+    };
+}
 
-        impl TopicSettings {
+macro_rules! settings {
+    (
+        first { $($(#[$doc:meta])* $field:ident: $type:ty,)* }
+        later { $($(#[$later_doc:meta])* $later:ident: $later_type:ty,)* }
+    ) => {
+        optional_fields! {
+            /// The settings that the first release had. Programs build it whole, so [`TopicOptions`] has the rest.
+            TopicSettings { $($(#[$doc])* $field: $type,)* }
+        }
+
+        optional_fields! {
+            /// The body of `PUT` and `PATCH` on a topic. A setting left out keeps its value.
+            #[non_exhaustive]
+            TopicOptions { $($(#[$doc])* $field: $type,)* $($(#[$later_doc])* $later: $later_type,)* }
+        }
+
+        impl From<TopicSettings> for TopicOptions {
+            fn from(settings: TopicSettings) -> Self {
+                Self { $($field: settings.$field,)* $($later: None,)* }
+            }
+        }
+
+        impl TopicOptions {
             fn overwrite(&self, config: &mut TopicConfig) {
                 $(if let Some(value) = &self.$field { config.$field.clone_from(value); })*
+                $(if let Some(value) = &self.$later { config.$later.clone_from(value); })*
             }
         }
     };
 }
 
 settings! {
-    partitions: u32,
-    journals: u32,
-    retention_ms: i64,
-    retention_bytes: i64,
-    cleanup: Cleanup,
-    tombstone_retention_ms: i64,
-    fanout: bool,
-    tier: Tier,
-    enforce_partitioning: bool,
-    partitioner: Partitioner,
-    partition_map: BTreeMap<String, u32>,
-    /// `null` removes it.
-    partition_key: Option<KeySource>,
-    key_rules: Vec<KeyRule>,
-    /// `null` leaves the set.
-    copartition: Option<String>,
+    first {
+        partitions: u32,
+        journals: u32,
+        retention_ms: i64,
+        retention_bytes: i64,
+        cleanup: Cleanup,
+        tombstone_retention_ms: i64,
+        fanout: bool,
+        tier: Tier,
+        enforce_partitioning: bool,
+        partitioner: Partitioner,
+        partition_map: BTreeMap<String, u32>,
+        /// `null` removes it.
+        partition_key: Option<KeySource>,
+        key_rules: Vec<KeyRule>,
+        /// `null` leaves the set.
+        copartition: Option<String>,
+    }
+    later {
+        /// `null` follows the deployment.
+        pace_ms: Option<u64>,
+    }
 }
 
 /// Keeps an explicit `null` from reading as an absent field.
@@ -212,6 +250,17 @@ pub(crate) fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(input: D) 
 impl TopicSettings {
     pub fn with_partitions(partitions: u32) -> Self {
         Self { partitions: Some(partitions), ..Self::default() }
+    }
+
+    /// `base` with these settings applied, if the result is valid.
+    pub fn apply_to(&self, base: &TopicConfig) -> Result<TopicConfig> {
+        TopicOptions::from(self.clone()).apply_to(base)
+    }
+}
+
+impl TopicOptions {
+    pub fn with_pace(self, pace: Duration) -> Self {
+        Self { pace_ms: Some(Some(pace.as_millis().try_into().unwrap_or(u64::MAX))), ..self }
     }
 
     /// `base` with these settings applied, if the result is valid.
@@ -233,7 +282,7 @@ impl TopicConfig {
     #[doc(hidden)]
     pub fn from_stored_json(stored: &str) -> Result<Self> {
         let mut config = Self::default();
-        json::parse_request::<TopicSettings>(stored.as_bytes())?.overwrite(&mut config);
+        json::parse_request::<TopicOptions>(stored.as_bytes())?.overwrite(&mut config);
         config.check_routable().map(|()| config)
     }
 
@@ -279,6 +328,9 @@ impl TopicConfig {
         }
         if self.tombstone_retention_ms < 0 {
             return Err(Error::invalid("tombstone_retention_ms cannot be negative"));
+        }
+        if let Some(pace_ms) = self.pace_ms.filter(|pace_ms| *pace_ms > limits::PACE_MS) {
+            return Err(Error::invalid(format!("pace_ms must be 0 to {}, not {pace_ms}", limits::PACE_MS)));
         }
         if let Some(name) = &self.copartition {
             check_name("copartition", name)?;

@@ -23,6 +23,8 @@ pub struct Cluster {
     pub world: World,
     pub options: Options,
     pub maintenance: Settings,
+    /// Whether some instances hold writes, as `wadi serve` does, beside others that hold none, as functions do.
+    pub has_holds: bool,
     pub has_damage: AtomicBool,
     pub rng: Mutex<fastrand::Rng>,
     /// Those that take requests. The last ones seldom get any, so their caches go stale.
@@ -30,11 +32,12 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(world: World, options: Options, instances: usize, seed: u64) -> Self {
+    pub fn new(world: World, options: Options, has_holds: bool, instances: usize, seed: u64) -> Self {
         let cluster = Self {
             world,
             options,
             maintenance: Settings::default(),
+            has_holds,
             has_damage: AtomicBool::new(false),
             rng: Mutex::new(fastrand::Rng::with_seed(seed)),
             serving: Mutex::default(),
@@ -47,7 +50,8 @@ impl Cluster {
         let instance = self.world.instance();
         let mut env = instance.env();
         env.express = Some(Arc::new(Quorum::new(instance.express_zones(), env.clock.clone())));
-        (instance, Log::new(env, self.options))
+        let held_writes_max = if self.has_holds { [0, 4, 1_000, 1_000][self.below(4) as usize] } else { 0 };
+        (instance, Log::new(env, Options { held_writes_max, ..self.options }))
     }
 
     pub fn below(&self, bound: u64) -> u64 {
@@ -102,6 +106,10 @@ impl Target for Cluster {
         let once = idempotency_key.map(|key| IdempotencyToken::new("simulation", key.as_bytes(), &[]));
         let (append, is_repeatable) =
             (append.clone(), once.is_some() || matches!(append.payload, Payload::Batches { .. }));
+        // Any write may have a key that is never used again. That brings enough of them together to share entries.
+        let gains_key = self.has_holds && !is_repeatable && self.below(3) > 0;
+        let new_key = || IdempotencyToken::new("unrepeated", &self.below(u64::MAX).to_be_bytes(), &[]);
+        let once = once.or_else(|| gains_key.then(new_key));
         let reply = self.call(|log| async move {
             match once {
                 Some(once) => log.produce_once(&append, once).await,

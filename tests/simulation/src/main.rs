@@ -12,6 +12,7 @@ fn main() -> ExitCode {
     let (acknowledged, failed, unknown) =
         runs.iter().fold((0, 0, 0), |sum, run| (sum.0 + run.fates.0, sum.1 + run.fates.1, sum.2 + run.fates.2));
     println!("{} seeds; {acknowledged} records acknowledged, {failed} failed, {unknown} unknown", runs.len());
+    println!("{} shared transactions", runs.iter().map(|run| run.shared_transactions).sum::<usize>());
     match runs.iter().find(|run| !run.problems.is_empty()) {
         Some(run) => {
             eprint!("{run}");

@@ -4,9 +4,10 @@
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
-use wadi_core::format::BODY;
 
-use wadi_api::topic::{AlterOptions, Tier, TopicSettings};
+use wadi_api::topic::{AlterOptions, Tier, TopicOptions, TopicSettings};
+use wadi_core::FORMAT_LEVEL;
+use wadi_core::format::BODY;
 use wadi_maintain::Maintainer;
 use wadi_sim::EXPRESS_ZONES;
 use wadi_verify::TopicPlan;
@@ -14,6 +15,7 @@ use wadi_verify::TopicPlan;
 use crate::cluster::Cluster;
 
 pub const LONGEST_FREEZE: Duration = Duration::from_secs(3 * 3600);
+pub const PACES_MS: [u64; 4] = [50, 250, 1_000, 3_000];
 pub const TIERS: [Tier; 3] = [Tier::Standard, Tier::Inline, Tier::Express];
 
 pub async fn disturb_instances(cluster: &Cluster, every_ms: u64) {
@@ -48,6 +50,26 @@ pub async fn change_settings(cluster: &Cluster, topics: &[TopicPlan]) {
         // A change that fails half way is one more fault.
         let _ = cluster
             .call(|log| async move { log.alter_topic(&topic.name, &settings, AlterOptions::default()).await })
+            .await;
+    }
+}
+
+/// Raises the format level, gives topics paces of their own, and has instances stop holding writes.
+pub async fn change_paces(cluster: &Cluster, topics: &[TopicPlan], every_ms: u64) {
+    loop {
+        cluster.rest(every_ms).await;
+        let name = topics[cluster.below(topics.len() as u64) as usize].name.clone();
+        let pace = Duration::from_millis(PACES_MS.get(cluster.below(5) as usize).copied().unwrap_or(0));
+        let (options, change) = (TopicOptions::default().with_pace(pace), cluster.below(6));
+        let _ = cluster
+            .call(|log| async move {
+                match change {
+                    0 => log.stop_holding_writes(),
+                    1 => drop(log.raise_format_level(FORMAT_LEVEL).await?),
+                    _ => drop(log.alter_topic_with(&name, &options, AlterOptions::default()).await?),
+                }
+                Ok(())
+            })
             .await;
     }
 }

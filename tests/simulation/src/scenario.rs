@@ -1,19 +1,18 @@
 //! One run.
 
 use std::fmt;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
-use wadi_core::Log;
-use wadi_core::format::{Command, Rules};
 
 use futures::FutureExt;
 use futures::future::{join_all, pending};
 use parking_lot::Mutex;
 use wadi_api::topic::TopicSettings;
-use wadi_core::Options;
-use wadi_core::format::WalId;
+use wadi_core::format::{Command, Rules, WalId};
+use wadi_core::{Deployment, FORMAT_LEVEL, Log, Options};
 use wadi_maintain::{Maintainer, Settings};
-use wadi_sim::{Bucket, EXPRESS_ZONES, Faults, Latency, Limits, Usage, World};
+use wadi_sim::{Bucket, EXPRESS_ZONES, Faults, Latency, Limits, Usage, Verdict, World};
 use wadi_verify::{Plan, TopicPlan, Workload, check};
 
 use crate::cluster::Cluster;
@@ -28,6 +27,8 @@ pub struct Run {
     pub problems: Vec<String>,
     /// How many records were acknowledged, failed, and unknown.
     pub fates: (usize, usize, usize),
+    /// How many table transactions were sent with the receipts of several writes.
+    pub shared_transactions: usize,
     pub usage: Usage,
     pub trace_hash: u64,
 }
@@ -59,9 +60,13 @@ async fn scenario(seed: u64) -> Run {
         cache_bytes: [0, 1 << 20][rng.usize(..2)],
         journal_cache_bytes: [0, 24 << 10, 48 << 20][rng.usize(..3)],
         cache_uploads: rng.bool(),
+        pace_ms: nemesis::PACES_MS[rng.usize(..4)],
         ..Options::default()
     };
-    let mut cluster = Cluster::new(world.clone(), options, rng.usize(1..=8), rng.u64(..));
+    // Holds need writes that meet, so those runs have more writers on fewer instances, for half as long.
+    let has_holds = rng.bool();
+    let (instances, writers) = if has_holds { (1..=4, 5..=12) } else { (1..=8, 3..=6) };
+    let mut cluster = Cluster::new(world.clone(), options, has_holds, rng.usize(instances), rng.u64(..));
     if rng.bool() {
         let settings = &mut cluster.maintenance;
         (settings.chunk_bytes, settings.transaction_items) = (rng.usize(1..200), rng.usize(1..8));
@@ -70,7 +75,7 @@ async fn scenario(seed: u64) -> Run {
     }
     let rules = Rules { sequences_max: [0, 1, 3, 20_000][rng.usize(..4)], ..Rules::default() };
     let mut topics = Vec::new();
-    for number in 0..rng.usize(1..=2) {
+    for number in 0..if has_holds && rng.bool() { 1 } else { rng.usize(1..=2) } {
         let partitions = rng.u32(1..=4);
         let topic = TopicPlan { name: format!("topic-{number}"), partitions, journals: rng.u32(1..=partitions.min(2)) };
         let tier = Some(nemesis::TIERS[rng.usize(..3)]);
@@ -80,6 +85,11 @@ async fn scenario(seed: u64) -> Run {
         topics.push(topic);
     }
 
+    if rng.u8(..3) > 0 {
+        cluster.start().1.raise_format_level(FORMAT_LEVEL).await.expect("there are no faults yet");
+    }
+    let shared = count_shared_transactions(&world);
+
     world.set_faults(faults);
     // The workload is far below DynamoDB's limits, so some runs lower them.
     world.set_limits(if rng.u8(..4) == 0 {
@@ -88,14 +98,16 @@ async fn scenario(seed: u64) -> Run {
         Limits::aws()
     });
     let (duration_ms, pause_ms) = [(4_000, 100), (50_000, 3_000), (90_000, 6_000)][rng.usize(..3)];
+    let duration_ms = if has_holds { duration_ms / 2 } else { duration_ms };
     let (duration, pause) = (Duration::from_millis(duration_ms), Duration::from_millis(pause_ms));
-    let plan = Plan { seed, topics: topics.clone(), writers: rng.usize(3..=6), readers: 2, duration, pause };
+    let plan = Plan { seed, topics: topics.clone(), writers: rng.usize(writers), readers: 2, duration, pause };
     let workload = Workload::new(plan, &cluster);
     let problems = Mutex::new(Vec::new());
     let mut troubles = vec![
         nemesis::disturb_instances(&cluster, duration_ms / 6).boxed_local(),
         nemesis::maintain(&cluster, duration_ms / 6).boxed_local(),
         nemesis::change_settings(&cluster, &topics).boxed_local(),
+        nemesis::change_paces(&cluster, &topics, duration_ms / 2).boxed_local(),
         nemesis::lose_zones(&cluster).boxed_local(),
         churn::churn(&cluster, &problems).boxed_local(),
         nemesis::damage_checkpoints(&cluster, duration_ms / 3).boxed_local(),
@@ -117,7 +129,23 @@ async fn scenario(seed: u64) -> Run {
     problems.extend(check_stores(&cluster).await.unwrap_or_else(|error| vec![format!("maintaining: {error}")]));
     let history = workload.finish().await;
     problems.extend(check(&history).iter().map(ToString::to_string));
-    Run { seed, problems, fates: history.fates(), usage: world.usage(), trace_hash: world.trace_hash() }
+    let shared_transactions = shared.load(Ordering::SeqCst);
+    if shared_transactions > 0 && Deployment::read(&world.env()).await.is_ok_and(|stored| stored.format_level < 2) {
+        problems.push("writes with idempotency keys shared an entry at format level 1".into());
+    }
+    let (usage, trace_hash) = (world.usage(), world.trace_hash());
+    Run { seed, problems, fates: history.fates(), shared_transactions, usage, trace_hash }
+}
+
+fn count_shared_transactions(world: &World) -> Arc<AtomicUsize> {
+    let count = Arc::new(AtomicUsize::new(0));
+    let counted = count.clone();
+    world.hook(move |call| {
+        let receipts = call.request.actions().iter().filter(|action| action.key().pk.starts_with("receipt#")).count();
+        counted.fetch_add(usize::from(receipts > 1), Ordering::SeqCst);
+        Verdict::Pass
+    });
+    count
 }
 
 async fn create(log: &Log, name: &str, settings: &TopicSettings, rules: Rules) -> wadi_api::Result<()> {

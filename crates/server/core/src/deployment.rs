@@ -161,6 +161,16 @@ impl Log {
         }
     }
 
+    /// Fails unless the stores are at this level. `what` is the feature that needs it.
+    pub async fn require_level(&self, level: u32, what: &str) -> Result<()> {
+        if self.deployment().await?.format_level >= level || self.reload_deployment().await?.format_level >= level {
+            return Ok(());
+        }
+        Err(conflict(format!(
+            "{what} needs format level {level}; once no older release is in use, raise the level with `wadi upgrade`"
+        )))
+    }
+
     /// Raises the level to at least this one. Releases that do not know it can never use the stores again.
     pub async fn raise_format_level(&self, level: u32) -> Result<Deployment> {
         if level > FORMAT_LEVEL {

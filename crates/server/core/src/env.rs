@@ -34,6 +34,7 @@ pub enum Metric {
     BridgeLagMs,
     GroupLagRecords,
     AppendToFetchMs,
+    DeadLetters,
 }
 
 pub trait Metrics: Send + Sync {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use lru::LruCache;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use wadi_api::{Error, Result};
 
 use crate::Deployment;
@@ -15,6 +16,9 @@ use crate::journal::Journal;
 use crate::memory::Budget;
 use crate::produce::UploadBatcher;
 use crate::topics::TopicCache;
+
+/// How many fetches read records at once, which bounds the memory of a process that serves many.
+const PARALLEL_READS: usize = 32;
 
 /// How an instance behaves. Nothing here changes what a journal's entries mean.
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +36,12 @@ pub struct Options {
     pub journal_cache_bytes: usize,
     /// Keep uploads in the cache of ranges, for a process that serves fetches too.
     pub cache_uploads: bool,
-    /// Create a topic when it is first produced to.
-    pub create_topics: bool,
+    /// Create a topic when it is first produced to, with this many partitions.
+    pub create_topics: Option<u32>,
+    /// The pace of topics that name none.
+    pub pace_ms: u64,
+    /// How many overlapping writes may be held for their topic's pace at once. With zero, none ever is.
+    pub held_writes_max: usize,
 }
 
 impl Default for Options {
@@ -46,7 +54,9 @@ impl Default for Options {
             cache_bytes: 24 << 20,
             journal_cache_bytes: 48 << 20,
             cache_uploads: false,
-            create_topics: false,
+            create_topics: None,
+            pace_ms: 0,
+            held_writes_max: 0,
         }
     }
 }
@@ -62,6 +72,7 @@ pub(crate) struct Shared {
     journal_budget: Budget,
     pub topics: Mutex<TopicCache>,
     pub ranges: RangeCache,
+    pub reads: Semaphore,
     pub batcher: UploadBatcher,
     /// With the time from before it was read.
     pub deployment: Mutex<Option<(i64, Deployment)>>,
@@ -76,6 +87,7 @@ impl Log {
             journal_budget: Budget::new(options.journal_cache_bytes),
             topics: Mutex::new(TopicCache::new(options.journal_cache_bytes / 6)),
             ranges: RangeCache::new(options.cache_bytes),
+            reads: Semaphore::new(PARALLEL_READS),
             batcher: UploadBatcher::default(),
             deployment: Mutex::default(),
         }))

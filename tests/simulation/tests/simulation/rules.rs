@@ -16,11 +16,11 @@ use wadi_sim::{Call, Gate, Request, Verdict, World, run};
 const GRACE_MS: i64 = 10_000;
 
 /// No deadline cuts a stall short, as none does once a call is on the wire.
-fn instance(world: &World) -> Log {
+pub fn instance(world: &World) -> Log {
     Log::new(world.env(), Options { grace_ms: GRACE_MS, timeout_ms: i64::MAX / 4, ..Options::default() })
 }
 
-async fn setup() -> (World, Log) {
+pub async fn setup() -> (World, Log) {
     let world = World::new(1);
     let log = instance(&world);
     for topic in ["t", "u"] {
@@ -43,25 +43,32 @@ async fn write_both(log: Log) -> Result<ProduceReply> {
     log.produce_once(&Payload::Records(records.into()).into(), IdempotencyToken::new("", b"key", &[])).await
 }
 
-async fn read(log: &Log, topic: &str) -> Result<Vec<String>> {
-    let fetched = log.fetch(&FetchRequest::one(topic, 0, Position::Earliest)).await?.remove(0).result?;
-    Ok(fetched.records()?.into_iter().map(|record| String::from_utf8(record.value.unwrap().into()).unwrap()).collect())
+pub async fn read(log: &Log, topic: &str) -> Result<Vec<String>> {
+    let (mut values, mut position) = (Vec::new(), Position::Earliest);
+    loop {
+        let fetched = log.fetch(&FetchRequest::one(topic, 0, position)).await?.remove(0).result?;
+        values.extend(fetched.records()?.into_iter().map(|it| String::from_utf8(it.value.unwrap().into()).unwrap()));
+        if fetched.next_offset == fetched.end_offset {
+            return Ok(values);
+        }
+        position = Position::Offset(fetched.next_offset);
+    }
 }
 
-fn fills_slot(call: &Call) -> bool {
+pub fn fills_slot(call: &Call) -> bool {
     matches!(&call.request, Request::Write(Action::Put(key, ..)) if key.pk.starts_with("slot#"))
 }
 
-fn takes_ticket(call: &Call) -> bool {
+pub fn takes_ticket(call: &Call) -> bool {
     matches!(&call.request, Request::Write(Action::Update(key, ..)) if key.pk.starts_with("head#"))
 }
 
-fn is_transaction(call: &Call) -> bool {
+pub fn is_transaction(call: &Call) -> bool {
     matches!(call.request, Request::Transact(_))
 }
 
 /// Merges, trims and collects all that can be.
-async fn maintain(world: &World) {
+pub async fn maintain(world: &World) {
     for _ in 0..8 {
         tokio::time::sleep(Duration::from_secs(1_200)).await;
         Maintainer::new(instance(world), Settings::default()).run(world.now_ms() + 60_000).await.unwrap();

@@ -9,6 +9,7 @@ fn random_faults_break_no_guarantee() {
     }
     assert!(runs.iter().map(|run| run.fates.0).sum::<usize>() > 10_000, "too little was acknowledged to prove much");
     assert!(runs.iter().any(|run| run.fates.1 > 0) && runs.iter().any(|run| run.fates.2 > 0));
+    assert!(runs.iter().map(|run| run.shared_transactions).sum::<usize>() > 100, "too few writes shared an entry");
     let kinds = |faults: FaultCounts| {
         let FaultCounts {
             failed_before, failed_after, landed_late, repeated, throttled, over_limit, conflicts, ..

@@ -36,6 +36,7 @@ impl Log {
                 env.until(wait_until_ms, self.wait_for_data(&mut fetches)).await;
             }
             let started_ms = env.now_ms();
+            let _turn = self.0.reads.acquire().await;
             if request.max_records > 0 && self.fill(&mut fetches, request).await {
                 env.metrics.record(Metric::ReadMs, (env.now_ms() - started_ms) as f64);
             }

@@ -21,8 +21,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
+use tokio::sync::{Notify, Semaphore};
 use wadi_api::{Code, Error};
 
 pub use checkpoint::Checkpoint;
@@ -50,6 +50,7 @@ pub struct Journal {
     /// Runs of older slots, replayed for readers that lag.
     replayed: tokio::sync::Mutex<VecDeque<(window::Window, Charge)>>,
     throttled_ms: AtomicI64,
+    transactions: Semaphore,
 }
 
 impl Journal {
@@ -64,6 +65,7 @@ impl Journal {
             refreshes_started: AtomicU64::new(0),
             replayed: tokio::sync::Mutex::default(),
             throttled_ms: AtomicI64::new(i64::MIN),
+            transactions: Semaphore::new(trim::PARALLEL_TRANSACTIONS),
         }
     }
 

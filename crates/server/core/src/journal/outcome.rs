@@ -66,7 +66,7 @@ pub struct Applied {
     pub time_ms: i64,
     /// One for each command.
     pub outcomes: Vec<Outcome>,
-    pub receipt: Option<ReceiptId>,
+    pub receipts: Vec<ReceiptId>,
     /// The batches that were appended, each with its partition.
     pub extents: Vec<(u32, Extent)>,
     /// What the state had no more room for after this slot.

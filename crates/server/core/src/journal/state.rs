@@ -53,7 +53,7 @@ impl State {
             writer: entry.writer,
             time_ms: self.time_ms,
             outcomes: Vec::with_capacity(entry.commands.len()),
-            receipt: None,
+            receipts: Vec::new(),
             extents: Vec::new(),
             evicted: Vec::new(),
         };
@@ -61,7 +61,8 @@ impl State {
             let mut outcome = Ok(Vec::new());
             match command {
                 Command::Append(append) => {
-                    applied.receipt = applied.receipt.or(append.receipt);
+                    let is_new = |id: &_| applied.receipts.last() != Some(id);
+                    applied.receipts.extend(append.receipt.filter(is_new));
                     outcome = self.append(append, &mut applied.extents);
                 }
                 Command::Truncate { partition, before } => {

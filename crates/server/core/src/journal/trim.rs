@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use tokio::sync::SemaphorePermit;
 use wadi_api::Result;
 
 use super::Journal;
@@ -14,8 +15,15 @@ use crate::try_concurrently;
 
 const BELOW: &str = "below";
 const PARALLEL_DELETES: usize = 32;
+/// Transactions that check the same guard at once cancel each other, and slots take the guards in turn.
+pub(super) const PARALLEL_TRANSACTIONS: usize = TRIM_GUARD_STRIPES as usize / 2;
 
 impl Journal {
+    /// Waits until this instance has room for another transaction. Ask before the ticket, and in order of journal id.
+    pub(crate) async fn transaction_permit(&self) -> Option<SemaphorePermit<'_>> {
+        self.transactions.acquire().await.ok()
+    }
+
     /// The check that goes with a transaction's put into `slot`.
     pub(crate) fn trim_guard_check(&self, slot: u64) -> Action {
         let open = Condition::Any(vec![Condition::Absent, Condition::AtMost(BELOW, slot as i64)]);

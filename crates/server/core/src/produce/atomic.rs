@@ -12,6 +12,7 @@ use wadi_api::produce::{Append, ProduceReply};
 use wadi_api::{Code, Error, Result};
 
 use super::ROUNDS;
+use super::keyed::SharedCommit;
 use super::producers::stale_routing;
 use super::receipt::{IdempotencyToken, Receipt, ReceiptEntry};
 use super::stage::{Staged, StagedPart, check_journal_count};
@@ -48,12 +49,25 @@ impl<E: Into<Error>> From<E> for AtomicError {
 }
 
 /// One journal's entry, ready for a slot.
-struct JournalWrite<'a> {
-    journal: Arc<Journal>,
-    conditions: TicketConditions,
-    entry: Entry,
-    parts: Vec<&'a StagedPart>,
+pub(super) struct JournalWrite {
+    pub journal: Arc<Journal>,
+    pub conditions: TicketConditions,
+    pub entry: Entry,
 }
+
+/// What became of a table transaction that was to fill a slot in each journal.
+pub(super) enum Filled {
+    All(Vec<u64>),
+    /// It was never sent.
+    NoTicket(CommitError),
+    Failed {
+        failure: TableError,
+        may_land: bool,
+    },
+}
+
+/// The entries of an atomic write, and for each the parts that it holds.
+type Plan<'a> = (Vec<JournalWrite>, Vec<Vec<&'a StagedPart>>);
 
 impl Log {
     /// Like [`Self::produce`], but all or none across journals, and a repeat gets the first answer.
@@ -95,10 +109,24 @@ impl Log {
             }
             in_doubt.store(false, Ordering::SeqCst);
             if let (None, Some(append)) = (&own, atomic.append) {
-                own = Some(self.stage_any(append, refusals > 0).await?);
+                if refusals > 0 || !atomic.staged.is_empty() || !atomic.guards.is_empty() {
+                    own = Some(self.stage_any(append, refusals > 0).await?);
+                } else {
+                    let uploaded = self.upload_keyed(append, atomic.token, in_doubt, deadline_ms).await?;
+                    match uploaded.shared {
+                        SharedCommit::None => in_doubt.store(false, Ordering::SeqCst),
+                        SharedCommit::Landed(receipt) => {
+                            return Ok(self.answer(&atomic.token, &receipt, &Item::default()).await?);
+                        }
+                        SharedCommit::InDoubt(error) => {
+                            return Ok(self.stored_reply(&atomic.token).await?.ok_or(error.maybe_written())?);
+                        }
+                    }
+                    own = Some(uploaded.staged);
+                }
             }
             let attempt = match self.journal_writes(atomic, own.as_ref(), refusals > 0).await {
-                Ok(writes) => self.attempt(atomic, &writes, in_doubt, deadline_ms).await?,
+                Ok(plan) => self.attempt(atomic, &plan, in_doubt, deadline_ms).await?,
                 // The request's own records can be routed again.
                 Err(error) if error.code == Code::StaleRouting && own.is_some() && refusals + 1 < ROUNDS => {
                     Err(CommitError::Refused(Refusal::StaleSettings))
@@ -121,12 +149,7 @@ impl Log {
         }
     }
 
-    async fn journal_writes<'a>(
-        &self,
-        atomic: &Atomic<'a>,
-        own: Option<&'a Staged>,
-        reload: bool,
-    ) -> Result<Vec<JournalWrite<'a>>> {
+    async fn journal_writes<'a>(&self, atomic: &Atomic<'a>, own: Option<&'a Staged>, reload: bool) -> Result<Plan<'a>> {
         let mut journals: BTreeMap<JournalId, Vec<&StagedPart>> = BTreeMap::new();
         for part in atomic.staged.iter().chain(own).flat_map(|staged| &staged.parts) {
             journals.entry(part.journal).or_default().push(part);
@@ -140,7 +163,7 @@ impl Log {
         if commands().map(|command| command.batches.len()).sum::<usize>() > REQUEST_BATCHES {
             return Err(Error::too_large(format!("a transaction may hold {REQUEST_BATCHES} batches")));
         }
-        let mut writes = Vec::new();
+        let mut plan = Plan::default();
         for (id, parts) in journals {
             let name = &parts[0].topic;
             let fits = |topic: &crate::topics::Topic| {
@@ -159,9 +182,9 @@ impl Log {
             let command = |part: &&StagedPart| Command::Append(AppendCommand { receipt, ..part.command.clone() });
             let entry = journal.new_entry(parts.iter().map(command).collect());
             let conditions = topic.ticket_conditions(parts.iter().filter_map(|part| part.command.object_ms()).min());
-            writes.push(JournalWrite { journal, conditions, entry, parts });
+            plan.extend([(JournalWrite { journal, conditions, entry }, parts)]);
         }
-        Ok(writes)
+        Ok(plan)
     }
 
     /// The inner error is one that another attempt may get past.
@@ -170,56 +193,36 @@ impl Log {
     async fn attempt(
         &self,
         atomic: &Atomic<'_>,
-        writes: &[JournalWrite<'_>],
+        (writes, parts): &Plan<'_>,
         in_doubt: &AtomicBool,
         deadline_ms: i64,
     ) -> Result<Result<ProduceReply, CommitError>, AtomicError> {
         if 2 * writes.len() + 1 + atomic.guards.len() > TRANSACTION_ITEMS_MAX {
             return Err(Error::too_large("the transaction touches more than 100 table items").into());
         }
-        let tickets = writes.iter().map(|write| write.journal.take_ticket(&write.conditions, 0));
-        let tickets = concurrently(ATOMIC_JOURNALS, tickets).await;
-        let held: Vec<(&JournalWrite, u64)> =
-            writes.iter().zip(&tickets).filter_map(|(write, ticket)| Some((write, *ticket.as_ref().ok()?))).collect();
-        let void_all = || concurrently(ATOMIC_JOURNALS, held.iter().map(|(write, slot)| write.journal.void_own(*slot)));
-        if let Some(Err(error)) = tickets.iter().find(|ticket| ticket.is_err()) {
-            void_all().await;
-            return Ok(Err(error.clone()));
-        }
-
-        let entries = held.iter().map(|(write, slot)| ReceiptEntry {
-            topic: write.parts[0].topic.clone(),
-            journal: write.journal.id(),
-            slot: *slot,
-            summaries: write.parts.iter().map(|part| part.summaries.clone()).collect(),
-        });
-        let receipt = Receipt::new(&atomic.token, entries.collect());
-        let mut actions = vec![receipt.put(&atomic.token, self.env().now_ms())];
-        actions.extend(atomic.guards.iter().cloned());
-        for (write, slot) in &held {
-            actions.push(write.journal.put_action(*slot, &write.entry, &write.conditions));
-            actions.push(write.journal.trim_guard_check(*slot));
-        }
-        in_doubt.store(true, Ordering::SeqCst);
-        let Err(failure) = self.env().table.transact(actions).await else {
-            for (write, slot) in &held {
-                write.journal.learn(vec![(*slot, write.entry.clone())]).await?;
-            }
-            let checkpoints = held.iter().map(|(write, slot)| write.journal.checkpoint_if_due(*slot, deadline_ms));
-            concurrently(ATOMIC_JOURNALS, checkpoints).await;
-            return Ok(Ok(self.answer(&atomic.token, &receipt, &Item::default()).await?));
+        let receipt = |slots: &[u64]| {
+            let entries = parts.iter().zip(slots).map(|(parts, slot)| ReceiptEntry {
+                topic: parts[0].topic.clone(),
+                journal: parts[0].journal,
+                slot: *slot,
+                summaries: parts.iter().map(|part| part.summaries.clone()).collect(),
+            });
+            Receipt::new(&atomic.token, entries.collect())
         };
-
-        void_all().await;
+        let actions = |slots: &[u64]| {
+            let mut actions = vec![receipt(slots).put(&atomic.token, self.env().now_ms())];
+            actions.extend(atomic.guards.iter().cloned());
+            actions
+        };
+        let (failure, may_land) = match self.fill_together(writes, actions, in_doubt, deadline_ms).await? {
+            Filled::All(slots) => {
+                return Ok(Ok(self.answer(&atomic.token, &receipt(&slots), &Item::default()).await?));
+            }
+            Filled::NoTicket(error) => return Ok(Err(error)),
+            Filled::Failed { failure, may_land } => (failure, may_land),
+        };
         let reasons = if let TableError::Cancelled(reasons) = &failure { &reasons[..] } else { &[] };
         let has_receipt = matches!(reasons.first(), Some(Cancellation::ConditionFailed(_)));
-        // One void slot dooms the transaction, even if a copy of it is still on its way.
-        let is_doomed = held.iter().any(|(write, slot)| write.journal.is_void(*slot));
-        let may_land = match &failure {
-            TableError::Unknown(_) => !is_doomed,
-            TableError::Cancelled(_) => !is_doomed && !held.is_empty(),
-            _ => false,
-        };
         if has_receipt || may_land {
             return Ok(Ok(self.stored_reply(&atomic.token).await?.ok_or(failure)?));
         }
@@ -230,5 +233,55 @@ impl Log {
             }
         }
         Ok(Err(CommitError::Failed(failure.into())))
+    }
+
+    /// `writes` are in order of journal id.
+    ///
+    /// `other_actions` is given the slots, and its actions come first. `in_doubt` is set before they are sent.
+    pub(super) async fn fill_together(
+        &self,
+        writes: &[JournalWrite],
+        other_actions: impl FnOnce(&[u64]) -> Vec<Action>,
+        in_doubt: &AtomicBool,
+        deadline_ms: i64,
+    ) -> Result<Filled> {
+        let permits = concurrently(1, writes.iter().map(|write| write.journal.transaction_permit())).await;
+        let tickets = writes.iter().map(|write| write.journal.take_ticket(&write.conditions, 0));
+        let tickets = concurrently(ATOMIC_JOURNALS, tickets).await;
+        let held: Vec<(&JournalWrite, u64)> =
+            writes.iter().zip(&tickets).filter_map(|(write, ticket)| Some((write, *ticket.as_ref().ok()?))).collect();
+        let void_all = || concurrently(ATOMIC_JOURNALS, held.iter().map(|(write, slot)| write.journal.void_own(*slot)));
+        if let Some(Err(error)) = tickets.iter().find(|ticket| ticket.is_err()) {
+            void_all().await;
+            return Ok(Filled::NoTicket(error.clone()));
+        }
+
+        let slots: Vec<u64> = held.iter().map(|(_, slot)| *slot).collect();
+        let mut actions = other_actions(&slots);
+        for (write, slot) in &held {
+            actions.push(write.journal.put_action(*slot, &write.entry, &write.conditions));
+            actions.push(write.journal.trim_guard_check(*slot));
+        }
+        in_doubt.store(true, Ordering::SeqCst);
+        let sent = self.env().table.transact(actions).await;
+        drop(permits);
+        let Err(failure) = sent else {
+            for (write, slot) in &held {
+                write.journal.learn(vec![(*slot, write.entry.clone())]).await?;
+            }
+            let checkpoints = held.iter().map(|(write, slot)| write.journal.checkpoint_if_due(*slot, deadline_ms));
+            concurrently(ATOMIC_JOURNALS, checkpoints).await;
+            return Ok(Filled::All(slots));
+        };
+
+        void_all().await;
+        // One void slot dooms the transaction, even if a copy of it is still on its way.
+        let is_doomed = held.iter().any(|(write, slot)| write.journal.is_void(*slot));
+        let may_land = match &failure {
+            TableError::Unknown(_) => !is_doomed,
+            TableError::Cancelled(_) => !is_doomed && !held.is_empty(),
+            _ => false,
+        };
+        Ok(Filled::Failed { failure, may_land })
     }
 }

@@ -4,6 +4,9 @@
 
 mod atomic;
 mod batcher;
+mod flush;
+mod hold;
+mod keyed;
 mod prepare;
 mod producers;
 mod receipt;
@@ -48,8 +51,8 @@ struct Placed {
 }
 
 impl Prepared {
-    fn summary(&self, payload: &Payload) -> BatchSummary {
-        let position = matches!(payload, Payload::Batches { .. }).then(|| self.sources[0]);
+    fn summary(&self, is_routed: bool) -> BatchSummary {
+        let position = is_routed.then(|| self.sources[0]);
         BatchSummary { partition: self.partition, records: self.batch.record_count(), position }
     }
 }
@@ -87,7 +90,8 @@ impl Log {
 
     async fn produce_in(&self, request: RequestGroup, append: &Append) -> Result<ProduceReply> {
         let placed = self.write(append, request).await?;
-        let batches = placed.iter().map(|it| (&*it.topic.name, it.prepared.summary(&append.payload), it.base_offset));
+        let batches =
+            placed.iter().map(|it| (&*it.topic.name, it.prepared.summary(append.is_routed()), it.base_offset));
         Ok(reply::reply(batches))
     }
 
@@ -101,6 +105,12 @@ impl Log {
             }
         }
         Ok(placements)
+    }
+
+    /// Refuses what [`Self::produce`] would, by settings that are at most half a minute old. It writes no record.
+    pub async fn validate(&self, append: &Append) -> Result<()> {
+        self.refresh_topics(&Vec::from_iter(append.topics())).await;
+        self.in_time(self.prepare(append, &everything(append)?, false)).await.map(drop)
     }
 
     async fn write(&self, append: &Append, request: RequestGroup) -> Result<Vec<Placed>> {

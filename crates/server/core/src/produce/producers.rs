@@ -6,7 +6,7 @@ use wadi_api::produce::{ProducerId, StartProducer};
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result};
 
-use super::batcher::Attempt;
+use super::flush::Attempt;
 use super::prepare::Part;
 use crate::format::{AppendCommand, Command, EPOCH, Source, keys};
 use crate::journal::{CommitError, Journal, Outcome, Rejection, TicketConditions};

@@ -54,12 +54,20 @@ pub(super) struct ReceiptEntry {
     pub topic: String,
     pub journal: JournalId,
     pub slot: u64,
-    /// For each command, its batches.
+    /// For each command, its batches. Other requests' commands have none.
     pub summaries: Vec<Vec<BatchSummary>>,
 }
 
 fn outcomes_attribute(journal: JournalId, slot: u64) -> String {
     format!("{journal}.{slot}")
+}
+
+/// A shared entry has a command for each receipt. Each keeps only its own offsets, or the copies would cost the square.
+fn own_outcomes(applied: &Applied, position: usize) -> Vec<Outcome> {
+    if applied.receipts.len() == 1 {
+        return applied.outcomes.clone();
+    }
+    std::iter::repeat_n(Ok(Vec::new()), position).chain(applied.outcomes.get(position).cloned()).collect()
 }
 
 impl Receipt {
@@ -100,6 +108,9 @@ impl Log {
         let mut batches = Vec::new();
         for (entry, outcomes) in receipt.entries.iter().zip(concurrently(limits::ATOMIC_JOURNALS, lookups).await) {
             for (summaries, outcome) in entry.summaries.iter().zip(outcomes.map_err(Error::maybe_written)?) {
+                if summaries.is_empty() {
+                    continue;
+                }
                 // Only a conditional append can be rejected, and it has no other command.
                 let base_offsets = outcome.map_err(|rejection| rejection.in_topic(&entry.topic))?;
                 let placed = summaries.iter().zip(base_offsets);
@@ -115,7 +126,7 @@ impl Log {
             return Stored::open(copied, key);
         }
         if let Some(applied) = self.journal(entry.journal).applied(entry.slot).await? {
-            if applied.receipt != Some(token.id) {
+            if !applied.receipts.contains(&token.id) {
                 let slot = keys::slot(entry.journal, entry.slot);
                 return Err(Error::damaged(slot, format_args!("it is not the entry that {key} names")));
             }
@@ -130,11 +141,13 @@ impl Log {
     /// Copies outcomes into their receipts. It must succeed before the trim point passes these slots.
     pub async fn complete_receipts(&self, journal: JournalId, applied: &[Applied]) -> Result<()> {
         let env = self.env();
-        let copies = applied.iter().filter_map(|applied| {
-            let key = keys::receipt(applied.receipt?);
-            let update = Update::default().set(&outcomes_attribute(journal, applied.slot), applied.outcomes.seal());
-            Some(async move { env.update_item_if(&key, update, Condition::Exists).await })
-        });
+        let receipts = applied.iter().flat_map(|applied| (0..applied.receipts.len()).map(move |at| (applied, at)));
+        let copy = |(applied, at): (&Applied, usize)| {
+            let (key, outcomes) = (keys::receipt(applied.receipts[at]), own_outcomes(applied, at).seal());
+            let update = Update::default().set(&outcomes_attribute(journal, applied.slot), outcomes);
+            async move { env.update_item_if(&key, update, Condition::Exists).await }
+        };
+        let copies: Vec<_> = receipts.map(copy).collect();
         Ok(try_concurrently(32, copies).await.map(drop)?)
     }
 }

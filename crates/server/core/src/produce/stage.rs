@@ -5,6 +5,7 @@ use wadi_api::produce::{Append, Payload};
 use wadi_api::{Error, Result, limits};
 
 use super::everything;
+use super::prepare::Part;
 use super::producers::stale_routing;
 use super::reply::BatchSummary;
 use crate::Log;
@@ -30,6 +31,17 @@ pub(super) struct StagedPart {
 }
 
 impl Staged {
+    pub(super) fn new(parts: Vec<Part>, commands: Vec<AppendCommand>, is_routed: bool) -> Self {
+        let parts = parts.into_iter().zip(commands).map(|(part, command)| StagedPart {
+            topic: part.topic.name.clone(),
+            journal: part.journal,
+            routing_version: part.topic.routing_version,
+            command,
+            summaries: part.batches.iter().map(|prepared| prepared.summary(is_routed)).collect(),
+        });
+        Self { parts: parts.collect() }
+    }
+
     /// May repeat a name.
     pub fn topics(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().map(|part| &*part.topic)
@@ -46,6 +58,12 @@ impl Log {
     }
 
     pub(super) async fn stage_any(&self, append: &Append, reload: bool) -> Result<Staged> {
+        let parts = self.prepare_atomic(append, reload).await?;
+        let commands = self.upload(self.upload_target(&parts), &parts).await?;
+        Ok(Staged::new(parts, commands, append.is_routed()))
+    }
+
+    pub(super) async fn prepare_atomic(&self, append: &Append, reload: bool) -> Result<Vec<Part>> {
         if matches!(append.payload, Payload::Batches { producer: Some(_), .. }) {
             return Err(Error::invalid(
                 "a request with an idempotency key or in a transaction cannot also have a producer",
@@ -59,15 +77,7 @@ impl Log {
             }
             self.journal(part.journal).admit()?;
         }
-        let commands = self.upload(self.upload_target(&parts), &parts).await?;
-        let parts = parts.into_iter().zip(commands).map(|(part, command)| StagedPart {
-            topic: part.topic.name.clone(),
-            journal: part.journal,
-            routing_version: part.topic.routing_version,
-            command,
-            summaries: part.batches.iter().map(|prepared| prepared.summary(&append.payload)).collect(),
-        });
-        Ok(Staged { parts: parts.collect() })
+        Ok(parts)
     }
 }
 

@@ -8,7 +8,9 @@ use std::collections::BTreeSet;
 use wadi_api::batch::crc32c;
 use wadi_api::fetch::{FetchRequest, PartitionRequest, Position};
 use wadi_api::routing::{Router, murmur2};
-use wadi_api::topic::{AlterOptions, Altered, Cleanup, KeyAction, TopicChange, TopicConfig, TopicSettings};
+use wadi_api::topic::{
+    AlterOptions, Altered, Cleanup, KeyAction, TopicChange, TopicConfig, TopicOptions, TopicSettings,
+};
 use wadi_api::{Code, Error, Result};
 
 use super::Topic;
@@ -34,6 +36,15 @@ fn moves_keys(old: &TopicConfig, new: &TopicConfig) -> bool {
 impl Log {
     /// Once this returns, no record routed by the old settings can enter the topic or those co-partitioned with it.
     pub async fn alter_topic(&self, name: &str, settings: &TopicSettings, options: AlterOptions) -> Result<Altered> {
+        self.alter_topic_with(name, &settings.clone().into(), options).await
+    }
+
+    pub async fn alter_topic_with(
+        &self,
+        name: &str,
+        settings: &TopicOptions,
+        options: AlterOptions,
+    ) -> Result<Altered> {
         self.in_time(async {
             let mut backoff = Backoff::new(20, 500);
             let changes = loop {
@@ -80,11 +91,12 @@ impl Log {
     async fn plan_alteration(
         &self,
         name: &str,
-        settings: &TopicSettings,
+        settings: &TopicOptions,
     ) -> Result<(Vec<(Topic, TopicConfig)>, Option<Action>)> {
         let topic = Topic::clone(&*self.reload_topic(name).await?);
-        let config = settings.apply_to(&topic.config)?;
+        let mut config = settings.apply_to(&topic.config)?;
         self.check_config(&config)?;
+        self.admit_pace(&mut config).await?;
         if config.partitions < topic.config.partitions {
             let detail = format!("topic {name:?} has {} partitions, and cannot shrink", topic.config.partitions);
             return Err(Error::invalid(detail));
@@ -121,7 +133,13 @@ impl Log {
         }
         let (keys_sampled, keys_moved) =
             if needs_force && options.dry_run { self.count_moved(topic, config).await? } else { (0, 0) };
-        Ok(TopicChange { name: topic.name.clone(), config: config.clone(), needs_force, keys_sampled, keys_moved })
+        Ok(TopicChange {
+            name: topic.name.clone(),
+            config: self.in_force(config),
+            needs_force,
+            keys_sampled,
+            keys_moved,
+        })
     }
 
     /// Of the distinct keys among the latest records: how many there are, and how many would move.

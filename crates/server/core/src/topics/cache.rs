@@ -13,7 +13,8 @@ const RULE_BYTES: usize = 128;
 
 pub(crate) struct TopicCache {
     budget: Budget,
-    topics: LruCache<String, (Arc<Topic>, Charge)>,
+    /// Each with the time from before it was read.
+    topics: LruCache<String, (Arc<Topic>, i64, Charge)>,
 }
 
 impl TopicCache {
@@ -22,16 +23,20 @@ impl TopicCache {
     }
 
     pub fn get(&mut self, name: &str) -> Option<Arc<Topic>> {
-        self.topics.get(name).map(|(topic, _)| topic.clone())
+        self.topics.get(name).map(|(topic, ..)| topic.clone())
     }
 
-    pub fn put(&mut self, topic: Arc<Topic>) {
+    pub fn read_ms(&self, name: &str) -> Option<i64> {
+        self.topics.peek(name).map(|(_, read_ms, _)| *read_ms)
+    }
+
+    pub fn put(&mut self, topic: Arc<Topic>, read_ms: i64) {
         let config = &topic.config;
         let rules = config.key_rules.iter().flat_map(|rule| rule.key.iter().chain(&rule.prefix));
         let rules: usize = rules.chain(config.partition_map.keys()).map(|text| text.len() + RULE_BYTES).sum();
         // The router has a copy of the settings, and a number for each partition.
         let charge = self.budget.charge(TOPIC_BYTES + 2 * rules + 4 * config.partitions as usize);
-        self.topics.put(topic.name.clone(), (topic, charge));
+        self.topics.put(topic.name.clone(), (topic, read_ms, charge));
         while self.budget.is_exceeded() && self.topics.pop_lru().is_some() {}
     }
 

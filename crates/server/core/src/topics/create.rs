@@ -2,7 +2,8 @@
 
 use wadi_api::routing::Router;
 use wadi_api::topic::{
-    Cleanup, KeyAction, Partitioner, Tier, TopicConfig, TopicDescription, TopicSettings, check_name,
+    Cleanup, KeyAction, Partitioner, Tier, TopicConfig, TopicDescription, TopicOptions, TopicSettings, TopicSummary,
+    check_name,
 };
 use wadi_api::{Code, Error, Result, limits};
 
@@ -47,7 +48,7 @@ impl Peers {
     }
 }
 
-fn exists_otherwise(topic: &Topic, wanted: &TopicConfig) -> Error {
+fn exists_otherwise(topic: &TopicSummary, wanted: &TopicConfig) -> Error {
     let [has, wanted] = [&topic.config, wanted].map(|config| serde_json::json!(config));
     let differing = has.as_object().into_iter().flatten().filter(|(name, value)| wanted[name] != **value);
     let describe = |(name, value): (&String, &serde_json::Value)| match value.is_array() || value.is_object() {
@@ -61,6 +62,10 @@ fn exists_otherwise(topic: &Topic, wanted: &TopicConfig) -> Error {
 impl Log {
     /// Also says whether this call created it. A topic that exists with just these settings is no error.
     pub async fn create_topic(&self, name: &str, settings: &TopicSettings) -> Result<(TopicDescription, bool)> {
+        self.create_topic_with(name, &settings.clone().into()).await
+    }
+
+    pub async fn create_topic_with(&self, name: &str, settings: &TopicOptions) -> Result<(TopicDescription, bool)> {
         check_name("topic", name)?;
         settings.copartition.iter().flatten().try_for_each(|set| check_name("copartition", set))?;
         self.in_time(async {
@@ -70,18 +75,21 @@ impl Log {
                 let peers = self.peers(settings.copartition.clone().flatten().as_deref(), name).await?;
                 let mut base = TopicConfig::default();
                 peers.topics.iter().take(1).for_each(|peer| share(&peer.config, &mut base));
-                let config = settings.apply_to(&base)?;
+                let mut config = settings.apply_to(&base)?;
                 self.check_config(&config)?;
+                self.admit_pace(&mut config).await?;
                 match self.read_topic(name).await? {
                     Some(topic) if topic.deleted_ms.is_some() => self.finish_deletion(&topic).await?,
-                    Some(topic) if own_ids.contains(&topic.id) || topic.config == config => {
+                    Some(topic)
+                        if own_ids.contains(&topic.id) || self.in_force(&topic.config) == self.in_force(&config) =>
+                    {
                         match self.describe_topic(name).await {
                             // Its heads are yet to show, or it has just been deleted.
                             Err(error) if error.code == Code::UnknownTopic => self.env().pause(&mut backoff).await,
                             described => return Ok((described?, own_ids.contains(&topic.id))),
                         }
                     }
-                    Some(topic) => return Err(exists_otherwise(&topic, &config)),
+                    Some(topic) => return Err(exists_otherwise(&self.summary(&topic), &self.in_force(&config))),
                     None => {
                         peers.check_joining(&config)?;
                         let id = TopicId(self.env().random_bytes());

@@ -7,6 +7,7 @@ mod alter;
 mod cache;
 mod create;
 mod delete;
+mod pace;
 
 use std::sync::Arc;
 
@@ -102,15 +103,6 @@ impl Topic {
         Err(Error::unknown_partition(&self.name, partition, self.config.partitions))
     }
 
-    pub fn summary(&self) -> TopicSummary {
-        TopicSummary {
-            name: self.name.clone(),
-            id: self.id.to_string(),
-            routing_version: self.routing_version,
-            config: self.config.clone(),
-        }
-    }
-
     /// The ticket conditions of an append routed by these settings.
     pub(crate) fn ticket_conditions(&self, object_ms: Option<i64>) -> TicketConditions {
         let wake = self.config.fanout.then(|| self.name.clone());
@@ -130,25 +122,36 @@ impl Log {
 
     /// The topic as it is now.
     pub async fn reload_topic(&self, name: &str) -> Result<Arc<Topic>> {
+        let read_ms = self.env().now_ms();
         let Some(topic) = self.read_topic(name).await?.filter(|topic| topic.deleted_ms.is_none()) else {
             self.0.topics.lock().remove(name);
             return Err(Error::unknown_topic(name));
         };
         let topic = Arc::new(topic);
-        self.0.topics.lock().put(topic.clone());
+        self.0.topics.lock().put(topic.clone(), read_ms);
         Ok(topic)
     }
 
     /// Like [`Self::reload_topic`], but creates the topic if this instance does so on first use.
     pub async fn reload_topic_for_produce(&self, name: &str) -> Result<Arc<Topic>> {
-        match self.reload_topic(name).await {
-            Err(error) if error.code == Code::UnknownTopic && self.options().create_topics => {
-                match self.create_topic(name, &TopicSettings::default()).await {
+        match (self.reload_topic(name).await, self.options().create_topics) {
+            (Err(error), Some(partitions)) if error.code == Code::UnknownTopic => {
+                match self.create_topic(name, &TopicSettings::with_partitions(partitions)).await {
                     Err(error) if error.code != Code::AlreadyExists => Err(error),
                     _ => self.reload_topic(name).await,
                 }
             }
-            found => found,
+            (found, _) => found,
+        }
+    }
+
+    /// The topic as callers see it.
+    pub fn summary(&self, topic: &Topic) -> TopicSummary {
+        TopicSummary {
+            name: topic.name.clone(),
+            id: topic.id.to_string(),
+            routing_version: topic.routing_version,
+            config: self.in_force(&topic.config),
         }
     }
 
@@ -194,7 +197,7 @@ impl Log {
             PartitionOffsets { partition, start_offset: counters.start_offset, end_offset: counters.next_offset }
         };
         let partitions = (0..topic.config.partitions).map(offsets).collect();
-        Ok(TopicDescription { summary: topic.summary(), partitions })
+        Ok(TopicDescription { summary: self.summary(topic), partitions })
     }
 
     async fn refresh_journals(&self, topic: &Topic) -> Result<Vec<Arc<Journal>>> {

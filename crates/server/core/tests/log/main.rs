@@ -8,6 +8,7 @@ mod fuzz;
 mod keys;
 mod memory;
 mod once;
+mod pace;
 mod produce;
 mod producers;
 mod retries;

@@ -26,6 +26,7 @@ pub struct Polled {
     pub max_records: usize,
     membership: Membership,
     cursor: PollCursor,
+    has_more: bool,
     /// For each of `partitions`, where it is in the roster and its committed offset.
     refs: Vec<(PartitionRef, u64)>,
 }
@@ -43,6 +44,12 @@ impl Polled {
             let next_offset = fetched.next_offset;
             fetched.batches.retain(|batch| batch.base_offset().max(first) < next_offset);
         }
+    }
+
+    /// Whether the member's partitions have records beyond those of the reply.
+    pub fn has_more(&self) -> bool {
+        let mut read = self.partitions.iter().flat_map(|reply| &reply.result);
+        self.has_more || read.any(|fetched| fetched.next_offset < fetched.end_offset)
     }
 
     pub fn membership(&self) -> Membership {
@@ -286,5 +293,5 @@ fn finish(view: &MemberView, mut cursor: PollCursor, membership: Membership, rea
     let (refs, partitions) =
         read.partitions.into_iter().map(|(at, reply)| ((at, view.held[&at].committed), reply)).unzip();
     let membership = Membership { expired: read.expired, ..membership };
-    Polled { partitions, lost: Vec::new(), max_records: usize::MAX, membership, cursor, refs }
+    Polled { partitions, lost: Vec::new(), max_records: usize::MAX, membership, cursor, has_more: read.has_more, refs }
 }

@@ -27,6 +27,8 @@ pub struct Read {
     pub partitions: Vec<(PartitionRef, PartitionReply)>,
     pub expired: Vec<Expired>,
     pub next_turn: u8,
+    /// Some partition has records beyond those that were read.
+    pub has_more: bool,
 }
 
 fn readable(view: &MemberView) -> Vec<PartitionRef> {
@@ -84,6 +86,9 @@ impl Groups {
                 read.partitions.push((at, reply));
             }
         }
+        let reached: BTreeMap<_, _> =
+            read.partitions.iter().map(|(at, reply)| (at, reply.result.as_ref().map_or(u64::MAX, |it| it.next_offset))).collect();
+        read.has_more = ends.iter().any(|(at, end)| *reached.get(at).unwrap_or(&view.held[at].next_offset) < *end);
         // A reply that is cut short must not always favour the same partitions.
         self.env().rotate_randomly(&mut read.partitions);
         let lag: u64 = ends.iter().map(|(at, end)| end.saturating_sub(view.held[at].committed)).sum();

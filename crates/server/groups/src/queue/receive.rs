@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use futures::FutureExt;
 use wadi_api::fetch::{FetchRequest, Position};
 use wadi_api::queue::{DEFAULT_MAX_RECORDS, Delivered, Receive};
 use wadi_api::{Error, Result, json, limits};
@@ -36,16 +37,27 @@ struct Taken {
     dying: Vec<LockRange>,
 }
 
+/// How many of a partition's offsets could be locked or dead-lettered now.
+fn count_ready(locks: &Locks, log: &Range<u64>, now_ms: i64) -> u64 {
+    let due = locks.ranges.iter().filter(|range| range.due_ms() <= now_ms).map(|range| range.count);
+    log.end.saturating_sub(locks.next_offset.max(log.start)).min(locks.room()) + due.sum::<u64>()
+}
+
 impl Queues {
     pub async fn receive(&self, queue: &Queue, receive: &Receive) -> Result<Vec<Delivered>> {
+        Ok(self.receive_with_more(queue, receive).await?.0)
+    }
+
+    /// Also says whether more records were ready than it gives.
+    pub async fn receive_with_more(&self, queue: &Queue, receive: &Receive) -> Result<(Vec<Delivered>, bool)> {
         let lock_ms = queue.lock_ms(receive.lock_ms)?;
         if receive.max_records.is_some_and(|most| !(1..=limits::QUEUE_RECORDS).contains(&most)) {
             return Err(Error::invalid(format!("max_records must be 1 to {}", limits::QUEUE_RECORDS)));
         }
-        self.log.in_time(Box::pin(self.receive_now(queue, receive, lock_ms))).await
+        self.log.in_time(self.receive_now(queue, receive, lock_ms).boxed()).await
     }
 
-    async fn receive_now(&self, queue: &Queue, receive: &Receive, lock_ms: i64) -> Result<Vec<Delivered>> {
+    async fn receive_now(&self, queue: &Queue, receive: &Receive, lock_ms: i64) -> Result<(Vec<Delivered>, bool)> {
         let (env, deadline_ms) = (self.env(), self.log.deadline_ms());
         let until_ms = env.now_ms() + receive.wait_ms.min(limits::WAIT_MS) as i64;
         let topic = self.log.reload_topic(queue.topic()).await?;
@@ -72,7 +84,9 @@ impl Queues {
             extra_looks += u32::from(env.now_ms() >= until_ms);
             let looks_again = has_locked && extra_looks <= EXTRA_LOOKS && env.now_ms() < deadline_ms - 3 * REPLY_MS;
             if !delivered.is_empty() || extra_looks > 0 && !looks_again {
-                return Ok(delivered);
+                let ready: u64 = all.iter().zip(&bounds).map(|(locks, log)| count_ready(locks, log, env.now_ms())).sum();
+                let has_more = has_locked && ready > delivered.len() as u64;
+                return Ok((delivered, has_more));
             }
             if taken.is_empty() {
                 self.wait_for_work(&topic, &all, &bounds, until_ms).await;
@@ -90,11 +104,7 @@ impl Queues {
         receive: &Receive,
     ) -> Result<Vec<Taken>> {
         let (env, max_deliveries) = (self.env(), queue.config.max_deliveries);
-        let has_work = |partition: &usize| {
-            let (locks, log) = (&all[*partition], &bounds[*partition]);
-            let has_new = locks.next_offset.max(log.start) < log.end && locks.room() > 0;
-            has_new || locks.ranges.iter().any(|range| range.due_ms() <= env.now_ms())
-        };
+        let has_work = |partition: &usize| count_ready(&all[*partition], &bounds[*partition], env.now_ms()) > 0;
         let mut partitions: Vec<usize> = (0..all.len()).filter(has_work).collect();
         env.rotate_randomly(&mut partitions);
 
