@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use wadi_api::Result;
 pub use wadi_api::key::{ApiKey, NewKey};
-use wadi_api::topic::{AlterOptions, Altered, PartitionOffsets, TopicDescription, TopicSettings, TopicSummary};
+use wadi_api::topic::{AlterOptions, Altered, PartitionOffsets, TopicDescription, TopicOptions, TopicSettings, TopicSummary};
 
 use crate::Function::Admin;
 use crate::{Call, Client, Function};
@@ -44,6 +44,11 @@ impl Client {
 
     /// [`Self::create_topic`], which also says whether the topic is new.
     pub async fn ensure_topic(&self, topic: &str, settings: &TopicSettings) -> Result<(TopicDescription, bool)> {
+        self.ensure_topic_with(topic, &settings.clone().into()).await
+    }
+
+    /// [`Self::ensure_topic`], with any setting, such as a [pace](TopicOptions::with_pace).
+    pub async fn ensure_topic_with(&self, topic: &str, settings: &TopicOptions) -> Result<(TopicDescription, bool)> {
         let reply = self.call(Call::put(Admin, &["topics", topic]).json(settings).idempotent()).await?;
         Ok((reply.json()?, reply.status == StatusCode::CREATED))
     }
@@ -57,6 +62,11 @@ impl Client {
     }
 
     pub async fn alter_topic(&self, topic: &str, settings: &TopicSettings, options: AlterOptions) -> Result<Altered> {
+        self.alter_topic_with(topic, &settings.clone().into(), options).await
+    }
+
+    /// [`Self::alter_topic`], with any setting.
+    pub async fn alter_topic_with(&self, topic: &str, settings: &TopicOptions, options: AlterOptions) -> Result<Altered> {
         let call = Call::patch(Admin, &["topics", topic]).json(settings).idempotent();
         self.call_json(call.query("dry_run", options.dry_run).query("force", options.force)).await
     }

@@ -8,7 +8,8 @@ use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode as encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use wadi_api::{Code, Error, Result, Written};
+use wadi_api::topic::PACE_HEADER;
+use wadi_api::{Code, Error, Result, Written, limits};
 
 use crate::Function;
 
@@ -130,6 +131,20 @@ impl Reply {
         serde_json::from_slice(&self.body).map_err(|error| {
             Error::new(Code::Internal, format!("the reply is not what Wadi would send: {error}")).maybe_written()
         })
+    }
+
+    /// [`Self::json`], for a call that changed nothing.
+    pub(crate) fn read_json<T: DeserializeOwned>(&self) -> Result<T> {
+        self.json().map_err(|mut error| {
+            error.written = None;
+            error
+        })
+    }
+
+    /// The shortest pace of the request's topics. The first release has none, which is a pace of zero.
+    pub(crate) fn pace(&self) -> Duration {
+        let pace_ms = self.headers.get(PACE_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Duration::from_millis(pace_ms.unwrap_or(0).min(limits::PACE_MS))
     }
 
     /// A failure comes back with `written` set.

@@ -216,10 +216,8 @@ impl Client {
     /// [`Self::call`], for a route that answers in JSON.
     pub async fn call_json<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         let reads = call.effect == Effect::Read;
-        self.call(call).await?.json().map_err(|mut error| {
-            error.written.take_if(|_| reads);
-            error
-        })
+        let reply = self.call(call).await?;
+        if reads { reply.read_json() } else { reply.json() }
     }
 
     async fn retry(&self, url: &str, call: &Call, retry_for: Duration) -> Result<Reply> {

@@ -30,12 +30,14 @@ mod client;
 mod consumer;
 mod endpoints;
 mod group;
-mod json_record;
 mod listing;
+#[doc(hidden)]
+pub mod pace;
 mod producer;
 #[cfg(feature = "push")]
 pub mod push;
 mod queue;
+mod queue_worker;
 mod records;
 mod retry;
 #[cfg(feature = "aws")]
@@ -51,6 +53,7 @@ pub use endpoints::{Endpoints, Function};
 pub use group::{GroupConsumer, GroupEvent, GroupOptions, GroupRecord};
 pub use producer::{Ack, Delivery, Producer, ProducerOptions};
 pub use queue::QueueRecord;
+pub use queue_worker::QueueWorker;
 pub use transaction::Transaction;
 pub use wadi_api as api;
 pub use wadi_api::batch::Compression;

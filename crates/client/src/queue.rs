@@ -11,6 +11,7 @@ use wadi_api::record::ConsumedRecord;
 use wadi_api::{Header, Record, Result, json, limits};
 
 use crate::Function::Groups;
+use crate::pace::Found;
 use crate::{Call, Client};
 
 /// A record that is locked to the caller.
@@ -38,6 +39,8 @@ impl Deref for QueueRecord {
 struct Received {
     records: Vec<Wire>,
     lock_ms: u64,
+    #[serde(default)]
+    more: bool,
 }
 
 #[derive(Deserialize)]
@@ -100,11 +103,18 @@ impl Client {
 
     /// Locks records and gives them, perhaps none. If the reply is lost, they come again when their locks expire.
     pub async fn receive(&self, queue: &str, receive: &Receive) -> Result<Vec<QueueRecord>> {
+        Ok(self.receive_paced(queue, receive).await?.0)
+    }
+
+    pub(crate) async fn receive_paced(&self, queue: &str, receive: &Receive) -> Result<(Vec<QueueRecord>, Found, Duration)> {
         let call = Call::post(Groups, &["queues", queue, "receive"]);
         let call = call.json(&Receive { format: Format::Base64, ..receive.clone() }).read_only();
         let wait = Duration::from_millis(receive.wait_ms.min(limits::WAIT_MS));
-        let Received { records, lock_ms } = self.call_json(call.long_poll(wait)).await?;
-        records.into_iter().map(|wire| wire.open(Duration::from_millis(lock_ms))).collect()
+        let reply = self.call(call.long_poll(wait)).await?;
+        let Received { records, lock_ms, more } = reply.read_json()?;
+        let found = Found::of(!records.is_empty(), more);
+        let records = records.into_iter().map(|wire| wire.open(Duration::from_millis(lock_ms)));
+        Ok((records.collect::<Result<_>>()?, found, reply.pace()))
     }
 
     /// Accepts, releases, rejects or renews records, and gives the receipts that changed nothing.

@@ -1,17 +1,15 @@
 //! Single calls that write or read records.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use wadi_api::fetch::{FetchRequest, PartitionReply, PartitionRequest, Position};
-use wadi_api::produce::{Append, BatchAck, ExpectedOffset, Payload, ProduceReply, ProducerId, StartProducer};
+use wadi_api::produce::{Append, BatchAck, ExpectedOffset, ID_HEADER, Payload, ProduceReply, ProducerId, StartProducer};
 use wadi_api::topic::{TopicDescription, TopicSummary};
-use wadi_api::{Code, Error, NewRecord, Result, frame, limits};
+use wadi_api::{Code, Error, Header, NewRecord, Result, frame, limits};
 
 use crate::Function::{Fetch, Produce};
-use crate::json_record::JsonRecord;
 use crate::{Call, Client};
 
 impl Client {
@@ -33,6 +31,21 @@ impl Client {
     /// Writes the records in one request, once, however many attempts that takes.
     pub async fn produce(&self, topic: &str, records: impl IntoIterator<Item = NewRecord>) -> Result<ProduceReply> {
         self.append_with_key(&self.random_id(), &Append::records(topic, records)).await
+    }
+
+    /// Hands the records to the deployment's intake, which writes each at least once, in no set order.
+    ///
+    /// Copies of a record have the same `wadi-id` header. With no intake, this is an ordinary write.
+    pub async fn produce_async(&self, topic: &str, records: impl IntoIterator<Item = NewRecord>) -> Result<()> {
+        let id = self.random_id();
+        let stamp = |(index, mut record): (usize, NewRecord)| {
+            if !record.headers.iter().any(|header| header.key == ID_HEADER) {
+                record.headers.push(Header { key: ID_HEADER.into(), value: Some(format!("{id}-{index}").into()) });
+            }
+            record
+        };
+        let call = append_call(&Append::records(topic, records.into_iter().enumerate().map(stamp)))?;
+        self.call(call.header("prefer", "respond-async").idempotent()).await.map(drop)
     }
 
     /// Writes the records to a partition only if its next offset is `offset`.
@@ -57,13 +70,22 @@ impl Client {
 
     /// Sends one append as it is. Unless it carries a producer id, it is not repeated after a lost reply.
     pub async fn append(&self, append: &Append) -> Result<ProduceReply> {
+        Ok(self.append_paced(append).await?.0)
+    }
+
+    pub(crate) async fn append_paced(&self, append: &Append) -> Result<(ProduceReply, Duration)> {
         let call = append_call(append)?;
         let has_producer = matches!(append.payload, Payload::Batches { producer: Some(_), .. });
-        self.call_json(if has_producer { call.idempotent() } else { call }).await
+        let reply = self.call(if has_producer { call.idempotent() } else { call }).await?;
+        Ok((reply.json()?, reply.pace()))
     }
 
     /// Sends routed appends in one request. Each succeeds or fails on its own; one that fails is not repeated.
     pub async fn appends(&self, appends: &[Append]) -> Result<Vec<Result<ProduceReply>>> {
+        Ok(self.appends_paced(appends).await?.0)
+    }
+
+    pub(crate) async fn appends_paced(&self, appends: &[Append]) -> Result<(Vec<Result<ProduceReply>>, Duration)> {
         #[derive(Deserialize)]
         struct Results {
             results: Vec<Outcome>,
@@ -77,7 +99,8 @@ impl Client {
         let body = frame::encode_appends(appends).and_then(within_limit).map_err(Error::not_written)?;
         // Not marked idempotent: a result of "not written" could hide an earlier attempt that was lost.
         let call = Call::post(Produce, &["appends"]).body(frame::MEDIA_TYPE, body);
-        let Results { results } = self.call_json(call).await?;
+        let reply = self.call(call).await?;
+        let Results { results } = reply.json()?;
         if results.len() != appends.len() {
             return Err(mismatch("appends").maybe_written());
         }
@@ -86,11 +109,17 @@ impl Client {
             Some(error) if error.written.is_none() => Err(error.maybe_written()),
             Some(error) => Err(error),
         };
-        Ok(results.into_iter().map(convert).collect())
+        Ok((results.into_iter().map(convert).collect(), reply.pace()))
     }
 
     /// Reads many partitions in one request. Replies are in request order, and each can fail on its own.
     pub async fn fetch(&self, request: &FetchRequest) -> Result<Vec<PartitionReply>> {
+        Ok(self.fetch_paced(request).await?.0)
+    }
+
+    /// Also gives the shortest pace of the request's topics.
+    #[doc(hidden)]
+    pub async fn fetch_paced(&self, request: &FetchRequest) -> Result<(Vec<PartitionReply>, Duration)> {
         let (max_bytes, wait_ms) = (request.max_bytes.min(limits::FETCH_BYTES), request.wait_ms.min(limits::WAIT_MS));
         let partitions = Vec::from_iter(request.partitions.iter().map(partition_json));
         let mut body = json!({"partitions": partitions, "max_bytes": max_bytes, "wait_ms": wait_ms});
@@ -104,7 +133,7 @@ impl Client {
         if !answered.eq(request.partitions.iter().map(|asked| (&asked.topic, asked.partition))) {
             return Err(mismatch("partitions"));
         }
-        Ok(replies)
+        Ok((replies, reply.pace()))
     }
 
     pub(crate) fn random_id(&self) -> String {
@@ -126,23 +155,11 @@ fn within_limit(body: bytes::Bytes) -> Result<bytes::Bytes> {
 
 fn append_call(append: &Append) -> Result<Call> {
     let (content_type, body) = match &append.payload {
-        Payload::Records(records) => ("application/json", records_json(records, &append.expected_offsets)),
+        Payload::Records(records) => ("application/json", wadi_api::json::write_request(records, &append.expected_offsets).map(Into::into)),
         Payload::Batches { .. } => (frame::MEDIA_TYPE, frame::encode_appends(std::slice::from_ref(append))),
     };
     let body = body.and_then(within_limit).map_err(Error::not_written)?;
     Ok(Call::post(Produce, &["records"]).body(content_type, body))
-}
-
-fn records_json(records: &[(Arc<str>, NewRecord)], expected_offsets: &[ExpectedOffset]) -> Result<bytes::Bytes> {
-    #[derive(Serialize)]
-    struct Body<'a> {
-        records: Vec<JsonRecord<'a>>,
-        expected_offsets: &'a [ExpectedOffset],
-    }
-    let records = (records.iter().enumerate())
-        .map(|(index, (topic, record))| JsonRecord::new(topic, record).map_err(|error| error.in_record(index)));
-    let body = Body { records: records.collect::<Result<_>>()?, expected_offsets };
-    Ok(serde_json::to_vec(&body).expect("its keys are strings").into())
 }
 
 fn partition_json(PartitionRequest { topic, partition, position }: &PartitionRequest) -> Value {

@@ -4,12 +4,12 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use wadi_api::group::Commit;
 use wadi_api::produce::ProduceReply;
+use wadi_api::json::JsonRecord;
 use wadi_api::transaction::Upload;
 use wadi_api::{Error, NewRecord, Result, limits};
 
 use crate::Function::Groups;
 use crate::group::Session;
-use crate::json_record::JsonRecord;
 use crate::{Call, Client};
 
 /// Leaves room in the commit's body for uploads and offsets.

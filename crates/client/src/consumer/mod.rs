@@ -5,6 +5,7 @@ mod partition;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -16,6 +17,7 @@ use wadi_api::{Code, Error, Result, limits};
 pub use options::{ConsumerOptions, OutOfRange};
 
 use crate::Client;
+use crate::pace::{Found, Pacer, WAIT};
 use partition::{Key, PartitionState};
 
 /// `poll` decodes no further record once it holds this much.
@@ -23,8 +25,13 @@ const POLL_BYTES: usize = 1024 * 1024;
 
 struct CompletedFetch {
     keys: Vec<Key>,
+    /// Its partitions were all at the end.
+    at_end: bool,
+    /// The server did the waiting.
     long_poll: bool,
-    replies: Result<Vec<PartitionReply>>,
+    started: Instant,
+    /// With the pace of their topics.
+    replies: Result<(Vec<PartitionReply>, Duration)>,
 }
 
 /// Reads the partitions that it is told to. It stores no offsets and shares nothing with other consumers.
@@ -40,13 +47,14 @@ pub struct Consumer {
     catching_up: usize,
     /// Whether the last reply was so full that more fetches at once would be worth their price.
     backlog: bool,
+    pacer: Pacer,
 }
 
 impl Client {
     pub fn consumer(&self, options: ConsumerOptions) -> Consumer {
-        let (partitions, subscribed, fetches, refreshes) = Default::default();
+        let (partitions, subscribed, fetches, refreshes, pacer) = Default::default();
         let client = self.clone();
-        Consumer { client, options, partitions, subscribed, fetches, refreshes, catching_up: 0, backlog: false }
+        Consumer { client, options, partitions, subscribed, fetches, refreshes, catching_up: 0, backlog: false, pacer }
     }
 }
 
@@ -110,9 +118,10 @@ impl Consumer {
         self.options.stop_at_end && self.partitions.values().all(|state| !state.wants_more() && !state.has_records())
     }
 
-    /// The next records, in order within each partition. There are none if a long poll ends with none, or at the
+    /// The next records, in order within each partition. There are none after a wait that finds none, or at the
     /// [end](Self::is_finished). Cancelling the call loses nothing, and after an error it can be made again.
     pub async fn poll(&mut self) -> Result<Vec<ConsumedRecord>> {
+        let until = Instant::now() + self.options.wait.unwrap_or(WAIT);
         loop {
             let records = self.drain()?;
             if !records.is_empty() || self.is_finished() {
@@ -127,7 +136,7 @@ impl Consumer {
                 Some(Ok((topic, described))) = self.refreshes.join_next() => self.refresh(topic, described),
                 completed = self.fetches.join_next() => {
                     let Some(completed) = completed else {
-                        sleep(self.options.wait).await;
+                        sleep_until(until).await;
                         return Ok(Vec::new());
                     };
                     let completed = completed.map_err(|error| {
@@ -142,8 +151,13 @@ impl Consumer {
                         return Ok(Vec::new());
                     }
                 }
+                () = sleep_until(until), if !self.long_polls() && self.catching_up == 0 => return Ok(Vec::new()),
             }
         }
+    }
+
+    fn long_polls(&self) -> bool {
+        self.options.wait.is_some() || self.pacer.long_polls()
     }
 
     fn drain(&mut self) -> Result<Vec<ConsumedRecord>> {
@@ -171,14 +185,14 @@ impl Consumer {
         let spare = if self.backlog { self.options.parallel_fetches.saturating_sub(self.catching_up) } else { 1 };
         let needed = (behind.len() + current.len()).div_ceil(limits::FETCH_PARTITIONS);
         let mut groups = vec![Vec::new(); spare.min(behind.len()).max(needed)];
-        let (count, long_poll) = (groups.len(), behind.is_empty());
+        let (count, at_end) = (groups.len(), behind.is_empty());
         for (index, (key, _)) in behind.into_iter().chain(current).enumerate() {
             groups[index % count].push(key.clone());
         }
-        groups.into_iter().for_each(|keys| self.fetch(keys, long_poll));
+        groups.into_iter().for_each(|keys| self.fetch(keys, at_end));
     }
 
-    fn fetch(&mut self, mut keys: Vec<Key>, long_poll: bool) {
+    fn fetch(&mut self, mut keys: Vec<Key>, at_end: bool) {
         // No partition is always last, however the server shares out a reply.
         let rotation = self.client.random() as usize % keys.len();
         keys.rotate_left(rotation);
@@ -190,14 +204,19 @@ impl Consumer {
             request.partitions.push(PartitionRequest { topic: topic.to_string(), partition: *partition, position });
         }
         request.max_bytes = self.options.fetch_bytes;
-        request.wait_ms = if long_poll { self.options.wait.as_millis() as u64 } else { 0 };
-        self.catching_up += usize::from(!long_poll);
+        let long_poll = at_end && self.long_polls();
+        if long_poll {
+            request.wait_ms = self.options.wait.unwrap_or(WAIT).as_millis() as u64;
+        } else if at_end {
+            not_before = not_before.max(Some(self.pacer.next_look()));
+        }
+        self.catching_up += usize::from(!at_end);
         let client = self.client.clone();
         self.fetches.spawn(async move {
             if let Some(time) = not_before {
                 sleep_until(time).await;
             }
-            CompletedFetch { keys, long_poll, replies: client.fetch(&request).await }
+            CompletedFetch { keys, at_end, long_poll, started: Instant::now(), replies: client.fetch_paced(&request).await }
         });
     }
 
@@ -208,13 +227,16 @@ impl Consumer {
 
     /// Keeps what came for every partition, and gives the first error that the caller must see.
     fn handle_fetch(&mut self, completed: CompletedFetch) -> Result<()> {
-        self.catching_up -= usize::from(!completed.long_poll);
+        self.catching_up -= usize::from(!completed.at_end);
         for key in &completed.keys {
             self.partitions.entry(key.clone()).and_modify(|state| state.fetching = false);
         }
-        let replies = completed.replies?;
+        let (replies, pace) = completed.replies?;
         let batches = replies.iter().flat_map(|reply| &reply.result).flat_map(|fetched| &fetched.batches);
-        self.backlog = batches.map(|batch| batch.size()).sum::<usize>() >= self.options.fetch_bytes / 4;
+        let bytes: usize = batches.map(|batch| batch.size()).sum();
+        self.backlog = bytes >= self.options.fetch_bytes / 4;
+        // A partition that is still behind is fetched at once, whatever the pacer says.
+        self.pacer.note(completed.started, pace, Found::of(bytes > 0, false));
         let handled = completed.keys.iter().zip(replies).map(|(key, reply)| self.handle_reply(key, reply));
         handled.fold(Ok(()), Result::and)
     }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use wadi_api::limits;
 
+use crate::pace::WAIT;
 use crate::retry::bounded;
 
 /// What to do when a position is outside the log, as after retention has passed it.
@@ -18,7 +19,7 @@ pub enum OutOfRange {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConsumerOptions {
-    pub(super) wait: Duration,
+    pub(super) wait: Option<Duration>,
     pub(super) fetch_bytes: usize,
     pub(super) parallel_fetches: usize,
     pub(super) out_of_range: OutOfRange,
@@ -29,7 +30,7 @@ pub struct ConsumerOptions {
 impl Default for ConsumerOptions {
     fn default() -> Self {
         Self {
-            wait: Duration::from_millis(limits::WAIT_MS),
+            wait: None,
             fetch_bytes: limits::FETCH_BYTES,
             parallel_fetches: 4,
             out_of_range: OutOfRange::Fail,
@@ -40,9 +41,11 @@ impl Default for ConsumerOptions {
 }
 
 impl ConsumerOptions {
-    /// How long the server holds a fetch that finds nothing. The default and the most is 20 s.
+    /// Has the server hold a fetch that finds nothing for this long, at most 20 s.
+    ///
+    /// By default the consumer waits in its own process and looks once a pace, unless the topic's pace is zero.
     pub fn wait(self, wait: Duration) -> Self {
-        Self { wait: wait.min(Duration::from_millis(limits::WAIT_MS)), ..self }
+        Self { wait: Some(wait.min(WAIT)), ..self }
     }
 
     /// The size of one fetch. The default and the most is 4 MiB.

@@ -12,6 +12,15 @@ use wadi_api::{Result, frame, limits};
 use crate::Function::Groups;
 use crate::{Call, Client};
 
+/// What a poll answers beside its records.
+#[derive(serde::Deserialize)]
+pub(super) struct Standing {
+    #[serde(flatten)]
+    pub membership: Membership,
+    #[serde(default)]
+    pub more: bool,
+}
+
 impl Client {
     /// The groups that the caller may see, by name.
     pub async fn list_groups(&self) -> Result<Vec<GroupSummary>> {
@@ -53,10 +62,15 @@ impl Client {
 
     /// One poll. Batches come whole: only their records from `offset` up to `next_offset` count as delivered.
     pub async fn poll_group(&self, group: &str, poll: &Poll) -> Result<(Vec<PartitionReply>, Membership)> {
+        self.poll_group_paced(group, poll).await.map(|(replies, standing, _)| (replies, standing.membership))
+    }
+
+    pub(super) async fn poll_group_paced(&self, group: &str, poll: &Poll) -> Result<(Vec<PartitionReply>, Standing, Duration)> {
         let call = Call::post(Groups, &["groups", group, "poll"]).json(poll).header("accept", frame::MEDIA_TYPE);
         // A poll can always be repeated, and whether a failed one committed makes no difference to its caller.
         let call = call.read_only().long_poll(Duration::from_millis(poll.wait_ms.min(limits::WAIT_MS)));
-        frame::decode_fetched(&self.call(call).await?.body)
+        let reply = self.call(call).await?;
+        frame::decode_fetched(&reply.body).map(|(replies, standing)| (replies, standing, reply.pace()))
     }
 
     pub async fn leave_group(&self, group: &str, leave: &Leave) -> Result<Committed> {

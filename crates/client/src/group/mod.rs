@@ -55,7 +55,7 @@ impl Client {
 impl GroupConsumer {
     /// Gives the next records, which may be none, and take about 1 MiB of memory at most.
     ///
-    /// What is acknowledged is committed with the next fetch, or within a second.
+    /// What is acknowledged is committed with the next fetch, or within a second and a pace.
     ///
     /// It is safe to cancel, and to call again after an error: no record is skipped.
     pub async fn poll(&mut self) -> Result<Vec<GroupRecord>> {

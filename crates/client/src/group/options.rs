@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use wadi_api::fetch::Position;
 use wadi_api::group::{DEFAULT_LEASE_MS, Expired};
-use wadi_api::limits;
 
+use crate::pace::WAIT;
 use crate::retry::bounded;
 
 /// A change in what a member owns. Each variant with partitions has a topic and their numbers.
@@ -34,7 +34,7 @@ pub struct GroupOptions {
     pub(super) member: Option<String>,
     pub(super) lease: Duration,
     pub(super) max_idle: Duration,
-    pub(super) wait: Duration,
+    pub(super) wait: Option<Duration>,
     pub(super) max_records: Option<usize>,
     pub(super) together: bool,
     pub(super) transactional: bool,
@@ -49,7 +49,7 @@ impl Default for GroupOptions {
             member: None,
             lease: Duration::from_millis(DEFAULT_LEASE_MS),
             max_idle: Duration::from_secs(300),
-            wait: Duration::from_millis(limits::WAIT_MS),
+            wait: None,
             max_records: None,
             together: false,
             transactional: false,
@@ -80,9 +80,11 @@ impl GroupOptions {
         Self { max_idle: bounded(max_idle), ..self }
     }
 
-    /// How long a poll waits for records. The default and the most is 20 s, or a third of the lease.
+    /// Has the server hold a poll that finds nothing for this long, at most 20 s or a third of the lease.
+    ///
+    /// By default the member waits in its own process and looks once a pace, unless the pace is zero.
     pub fn wait(self, wait: Duration) -> Self {
-        Self { wait: wait.min(Duration::from_millis(limits::WAIT_MS)), ..self }
+        Self { wait: Some(wait.min(WAIT)), ..self }
     }
 
     /// The most that one poll gives. By default only their memory limits it.

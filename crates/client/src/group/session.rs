@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use wadi_api::group::{Commit, Leave, Poll};
 use wadi_api::{Code, Error, Result};
 
+use super::calls::Standing;
 use super::tracker::{Key, OffsetTracker};
 use super::{GroupOptions, GroupRecord};
 use crate::Client;
+use crate::pace::{Found, Pacer, WAIT};
 
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
 /// How soon a busy member learns that a partition is revoked. A heartbeat writes only if the lease needs it.
@@ -37,6 +39,10 @@ struct Times {
     lease_ends: Instant,
     /// When the application last showed signs of life.
     active: Instant,
+    /// When a reply last changed what the member owns.
+    changed: Option<Instant>,
+    /// It learns no pace if the application has set its own wait.
+    pacer: Pacer,
 }
 
 impl Session {
@@ -52,7 +58,7 @@ impl Session {
             topics,
             options,
             cursor_lock: tokio::sync::Mutex::default(),
-            times: Mutex::new(Times { answered: now, lease_ends: now, active: now }),
+            times: Mutex::new(Times { answered: now, lease_ends: now, active: now, changed: None, pacer: Pacer::default() }),
         }
     }
 
@@ -93,11 +99,12 @@ impl Session {
             }
         }
         let is_at_end = self.tracker.lock().is_at_end();
-        let failure = self.poll_once(&self.client, !is_at_end).await?;
         if is_at_end {
+            self.poll_once(&self.client, false).await?;
             self.check_finished().await?;
             return Ok(Vec::new());
         }
+        let failure = self.wait_for_news().await?;
         let records = hand_out()?;
         match failure {
             Some(error) if records.is_empty() && !error.retriable => return Err(error),
@@ -106,6 +113,29 @@ impl Session {
             None => {}
         }
         Ok(records)
+    }
+
+    /// The wait that the server is asked for, if it is not the pace's to choose.
+    fn own_wait(&self) -> Option<Duration> {
+        if self.options.stop_at_end { Some(END_CHECK_EVERY) } else { self.options.wait }
+    }
+
+    /// Looks once a pace until there is something to report, or for as long as a long poll would last.
+    async fn wait_for_news(&self) -> Result<Option<Error>> {
+        let (started, renew_every) = (Instant::now(), self.options.lease / 3);
+        let changed = self.times.lock().changed;
+        loop {
+            let Times { pacer, answered, .. } = *self.times.lock();
+            if self.update(|tracker| tracker.has_joined() && tracker.releasable().is_empty()) {
+                sleep_until(pacer.next_look().min(answered + renew_every)).await;
+            }
+            let failure = self.poll_once(&self.client, true).await?;
+            let has_news = failure.is_some() || self.tracker.lock().has_unread();
+            let has_waited = self.own_wait().is_some() || pacer.long_polls() || started.elapsed() >= WAIT.min(renew_every);
+            if has_news || has_waited || self.times.lock().changed != changed {
+                return Ok(failure);
+            }
+        }
     }
 
     async fn ends(&self) -> Result<BTreeMap<Key, u64>> {
@@ -145,7 +175,7 @@ impl Session {
             let leave = Leave { cursor: cursor.clone(), member: None, offsets: Some(Vec::new()) };
             client.leave_group(&self.group, &leave).await?;
         }
-        let wait = if self.options.stop_at_end { END_CHECK_EVERY } else { self.options.wait };
+        let (started, wait) = (Instant::now(), self.own_wait().unwrap_or(self.times.lock().pacer.wait()));
         let poll = Poll {
             topics: self.topics.clone(),
             cursor,
@@ -160,7 +190,7 @@ impl Session {
             wait_ms: if fetches && !is_rejoin { wait.as_millis() as u64 } else { 0 },
             ..Poll::default()
         };
-        let (replies, membership) = match client.poll_group(&self.group, &poll).await {
+        let (replies, Standing { membership, more }, pace) = match client.poll_group_paced(&self.group, &poll).await {
             Err(error) if error.code == Code::Fenced && !is_rejoin => {
                 self.update(OffsetTracker::abandon);
                 return Ok(None);
@@ -188,7 +218,15 @@ impl Session {
                 let mut times = self.times.lock();
                 (times.answered, times.lease_ends) = (now, lease_ends);
                 tracker.note_committed(&sent, &membership.refused);
+                // A partition that is on its way here must be noticed soon, however quiet it has been.
+                let is_lively = !read.is_empty() || membership.pending > 0;
                 tracker.apply_membership(membership);
+                if !tracker.events.is_empty() {
+                    times.changed = Some(now);
+                }
+                if fetches && self.own_wait().is_none() {
+                    times.pacer.note(started, pace, Found::of(is_lively || !tracker.events.is_empty(), more));
+                }
                 read.into_iter().for_each(|(key, fetched)| tracker.receive(&key, fetched));
             }
         });
@@ -260,12 +298,13 @@ impl Session {
     }
 
     async fn heartbeat(&self, client: &Client, interval: Duration) -> Result<()> {
-        let Ok(_cursor) = self.cursor_lock.try_lock() else {
-            return if self.options.transactional { Ok(()) } else { self.commit(client).await };
-        };
         let times = *self.times.lock();
+        let commits = !times.pacer.looks_soon();
+        let Ok(_cursor) = self.cursor_lock.try_lock() else {
+            return if commits && !self.options.transactional { self.commit(client).await } else { Ok(()) };
+        };
         let has_changes =
-            self.update(|tracker| !tracker.acknowledged().offsets.is_empty() || !tracker.releasable().is_empty());
+            self.update(|tracker| commits && !tracker.acknowledged().offsets.is_empty() || !tracker.releasable().is_empty());
         if times.active.elapsed() > self.options.max_idle {
             self.leave_now(client).await?;
         } else if has_changes || times.answered.elapsed() >= interval {

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
+use tokio::sync::Notify;
 use wadi_api::{Code, Error, Result};
 
 /// Where a record is in the log.
@@ -30,10 +32,30 @@ pub(super) enum Outcome {
 pub(super) type OutcomeSender = oneshot::Sender<Arc<Outcome>>;
 pub(super) type OutcomeReceiver = Shared<oneshot::Receiver<Arc<Outcome>>>;
 
+/// Tells the driver that somebody is waiting for an append.
+#[derive(Debug)]
+pub(super) struct Hurry {
+    is_awaited: AtomicBool,
+    driver: Arc<Notify>,
+}
+
+impl Hurry {
+    pub fn new(driver: Arc<Notify>) -> Arc<Self> {
+        Arc::new(Self { is_awaited: AtomicBool::new(false), driver })
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.is_awaited.load(Ordering::SeqCst)
+    }
+}
+
 /// Resolves once a record is durable or has failed. Dropping it does not stop the record.
+///
+/// Awaiting it sends the record without waiting for the topic's pace, as soon as no other request is on its way.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub(super) outcome: OutcomeReceiver,
+    pub(super) hurry: Option<Arc<Hurry>>,
     pub(super) partition: u32,
     pub(super) position: u32,
 }
@@ -41,7 +63,13 @@ pub struct Delivery {
 impl Delivery {
     /// The result, if there is one yet.
     pub fn peek(&self) -> Option<Result<Ack>> {
-        self.clone().now_or_never()
+        self.clone().unhurried().now_or_never()
+    }
+
+    /// The same delivery, for a caller that only watches results: awaiting it leaves the record to its pace.
+    #[must_use]
+    pub fn unhurried(self) -> Self {
+        Self { hurry: None, ..self }
     }
 }
 
@@ -49,6 +77,9 @@ impl Future for Delivery {
     type Output = Result<Ack>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Result<Ack>> {
+        if let Some(hurry) = self.hurry.take().filter(|hurry| !hurry.is_awaited.swap(true, Ordering::SeqCst)) {
+            hurry.driver.notify_one();
+        }
         loop {
             let ended = |_| Error::new(Code::Internal, "the producer's runtime has ended").maybe_written();
             let outcome = ready!(self.outcome.poll_unpin(context)).map_err(ended)?;

@@ -61,7 +61,7 @@ pub(super) async fn drive(shared: Arc<Shared>) {
         }
         tokio::select! {
             biased;
-            () = shared.work.notified() => {}
+            () = shared.setup.work.notified() => {}
             () = sleep_until(plan.wake_at.unwrap_or_else(Instant::now)), if plan.wake_at.is_some() => {}
         }
     }
@@ -70,8 +70,9 @@ pub(super) async fn drive(shared: Arc<Shared>) {
 fn plan(state: &mut State, setup: &Setup) -> Plan {
     let (now, options, mut plan) = (Instant::now(), &setup.options, Plan::default());
     let State { topics, tracker, .. } = state;
-    for queue in topics.values_mut().flat_map(|topic| &mut topic.queues) {
-        plan.wake_by(queue.expire(now, options, tracker));
+    for topic in topics.values_mut() {
+        let linger = topic.linger(setup);
+        topic.queues.iter_mut().for_each(|queue| plan.wake_by(queue.expire(now, linger, options, tracker)));
     }
     if let Some(error) = tracker.halted.clone() {
         topics.values_mut().for_each(|topic| topic.abandon(&error, tracker));
@@ -81,10 +82,13 @@ fn plan(state: &mut State, setup: &Setup) -> Plan {
     let has_room = |queue: &JournalQueue| queue.open.is_some() && queue.entries.len() < options.window();
     let is_full = tracker.buffered_bytes >= options.buffer_bytes;
     let mut due = false;
-    for queue in topics.values().flat_map(|topic| &topic.queues).filter(|queue| has_room(queue)) {
-        let Some(open) = &queue.open else { continue };
-        due |= now >= open.since + options.linger || open.first_serial < state.flush_below || is_full || state.dropped;
-        plan.wake_by(Some(open.since + options.linger));
+    for (topic, queue) in topics.values().flat_map(|topic| topic.queues.iter().map(move |queue| (topic, queue))) {
+        let Some(open) = queue.open.as_ref().filter(|_| has_room(queue)) else { continue };
+        // Many tasks that each await a record share a request for each round trip.
+        let is_hurried = options.linger.is_none() && open.hurry.is_awaited() && queue.entries.is_empty();
+        let due_at = topic.due(open.since, state.last_sent, setup);
+        due |= now >= due_at || is_hurried || open.first_serial < state.flush_below || is_full || state.dropped;
+        plan.wake_by(Some(due_at));
     }
     // A new epoch fences all of a named producer's requests, so every topic must first be idle.
     let paused =
@@ -101,6 +105,9 @@ fn plan(state: &mut State, setup: &Setup) -> Plan {
     let is_idle = |topic: &Topic| !topic.reloading && topic.queues.iter().all(JournalQueue::is_idle);
     plan.renew = paused && !state.renewing && tracker.halted.is_none() && topics.values().all(is_idle);
     state.renewing |= plan.renew;
+    if !plan.attempts.is_empty() {
+        state.last_sent = Some(now);
+    }
     plan
 }
 
@@ -153,9 +160,14 @@ async fn send(shared: Arc<Shared>, attempts: Vec<Attempt>) {
     // Queues do their own retrying, since they must see every answer.
     let client = setup.client.retrying_for(Duration::ZERO);
     let answers = match &appends[..] {
-        [append] => Ok(vec![client.append(append).await]),
-        appends => client.appends(appends).await,
+        [append] => Ok(match client.append_paced(append).await {
+            Ok((reply, pace)) => (vec![Ok(reply)], pace),
+            Err(error) => (vec![Err(error)], Duration::ZERO),
+        }),
+        appends => client.appends_paced(appends).await,
     };
+    let pace = answers.as_ref().ok().filter(|(all, _)| all.iter().all(Result::is_ok)).map(|(_, pace)| *pace);
+    let answers = answers.map(|(answers, _)| answers);
     let refused_whole = answers.as_ref().is_err_and(|error| !error.retriable && error.written == Some(Written::No));
     let answers = answers.unwrap_or_else(|mut error| {
         // The fault may be one topic's, and each can find out alone.
@@ -164,8 +176,11 @@ async fn send(shared: Arc<Shared>, attempts: Vec<Attempt>) {
     });
 
     let State { topics, tracker, .. } = &mut *shared.state.lock();
+    // A change of pace leaves the routing as it was, so only the reply shows it.
+    let has_new_pace = pace.is_some() && pace != attempts.iter().map(|attempt| topics[&attempt.topic].pace()).min();
     for (attempt, answer) in attempts.iter().zip(answers) {
         let topic = topics.get_mut(&attempt.topic).expect("topics are never removed");
+        topic.outdated |= has_new_pace && setup.options.linger.is_none();
         let answer = answer.and_then(|reply| attempt.base_offsets(&reply));
         match &answer {
             Ok(_) => topic.reload_retries = 0,
@@ -175,7 +190,7 @@ async fn send(shared: Arc<Shared>, attempts: Vec<Attempt>) {
         queue.handle_response(attempt.pending.first_serial, answer, &client, tracker);
         queue.entries.iter_mut().for_each(|entry| entry.alone |= refused_whole);
     }
-    shared.work.notify_one();
+    shared.setup.work.notify_one();
 }
 
 async fn reload(shared: Arc<Shared>, topic: Arc<str>, retries: u32) {
@@ -186,7 +201,7 @@ async fn reload(shared: Arc<Shared>, topic: Arc<str>, retries: u32) {
     let loaded = client.routing(&topic).await;
     let State { topics, tracker, .. } = &mut *shared.state.lock();
     topics.get_mut(&topic).expect("topics are never removed").reroute(loaded, &shared.setup, tracker);
-    shared.work.notify_one();
+    shared.setup.work.notify_one();
 }
 
 /// Takes a named producer's next epoch, unless a successor has one: an older self must never fence a newer.
@@ -204,7 +219,7 @@ async fn renew(shared: Arc<Shared>) {
         Err(error) => state.tracker.halt(error),
     }
     state.renewing = false;
-    shared.work.notify_one();
+    shared.setup.work.notify_one();
 }
 
 impl Attempt {

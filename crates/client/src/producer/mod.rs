@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use wadi_api::produce::{ProducerId, StartProducer};
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, NewRecord, Result, limits};
@@ -40,6 +41,8 @@ struct Setup {
     client: Client,
     options: ProducerOptions,
     named: Option<Named>,
+    /// Wakes the driver.
+    work: Arc<Notify>,
 }
 
 struct Named {
@@ -51,8 +54,6 @@ struct Named {
 struct Shared {
     setup: Setup,
     state: Mutex<State>,
-    /// Wakes the driver.
-    work: Notify,
     /// Wakes callers, each time that the driver has looked at the state.
     progress: Notify,
 }
@@ -63,6 +64,8 @@ struct State {
     tracker: DeliveryTracker,
     /// Records with lower serials are being flushed, and do not linger.
     flush_below: u64,
+    /// When a request last left. The pace counts from here.
+    last_sent: Option<Instant>,
     /// A named producer has asked for its next epoch.
     renewing: bool,
     dropped: bool,
@@ -79,7 +82,7 @@ enum NotTaken {
 impl Client {
     /// A producer that needs no registration. It must be made inside a tokio runtime.
     pub fn producer(&self, options: ProducerOptions) -> Producer {
-        Producer::start(Setup { client: self.clone(), options, named: None })
+        Producer::start(self, options, None)
     }
 
     /// A producer that fences any older one of this name. In `topics`, none of that one's requests can land later.
@@ -87,15 +90,16 @@ impl Client {
         let topics = topics.iter().map(|&topic| topic.into()).collect();
         let id = self.start_producer(&StartProducer { name: Some(name.into()), topics, current_epoch: None }).await?;
         let named = Some(Named { name: name.into(), id: Mutex::new(id) });
-        Ok(Producer::start(Setup { client: self.clone(), options: options.idempotent(true), named }))
+        Ok(Producer::start(self, options.idempotent(true), named))
     }
 }
 
 impl Producer {
-    fn start(setup: Setup) -> Self {
+    fn start(client: &Client, options: ProducerOptions, named: Option<Named>) -> Self {
+        let setup = Setup { client: client.clone(), options, named, work: Arc::default() };
         let mut state = State::default();
         state.tracker.halt_on_failure = setup.options.halt_on_failure;
-        let shared = Arc::new(Shared { setup, state: Mutex::new(state), work: Notify::new(), progress: Notify::new() });
+        let shared = Arc::new(Shared { setup, state: Mutex::new(state), progress: Notify::new() });
         tokio::spawn(driver::drive(shared.clone()));
         Self(Arc::new(Handle(shared)))
     }
@@ -113,7 +117,7 @@ impl Producer {
                 Ok(delivery) => return Ok(delivery),
                 Err(NotTaken::Final(error)) => return Err(error.not_written()),
                 Err(NotTaken::Full) => {
-                    shared.work.notify_one();
+                    shared.setup.work.notify_one();
                     shared.until(|state| state.tracker.buffered_bytes < shared.setup.options.buffer_bytes).await;
                 }
                 Err(NotTaken::Routing) => {
@@ -134,7 +138,7 @@ impl Producer {
             state.flush_below = state.tracker.next_serial;
             (state.flush_below, state.tracker.failures_reported)
         };
-        shared.work.notify_one();
+        shared.setup.work.notify_one();
         shared.until(|state| state.tracker.incomplete.first().is_none_or(|first| *first >= end)).await;
         shared.state.lock().tracker.report(reported)
     }
@@ -169,7 +173,7 @@ impl Shared {
             })?;
         tracker.next_serial += 1;
         if opened {
-            self.work.notify_one();
+            self.setup.work.notify_one();
         }
         Ok(delivery)
     }
@@ -182,12 +186,12 @@ impl Shared {
             let topics = &mut self.state.lock().topics;
             let topic = topics.entry(name.into()).or_insert_with(|| Topic::new(summary.clone(), &self.setup));
             if topic.summary == summary {
-                topic.loaded_at = tokio::time::Instant::now();
+                topic.loaded_at = Instant::now();
                 return Ok(());
             }
             topic.outdated = true;
         }
-        self.work.notify_one();
+        self.setup.work.notify_one();
         self.until(|state| !state.topics[name].outdated || state.tracker.halted.is_some()).await;
         Ok(())
     }
@@ -206,6 +210,6 @@ impl Shared {
 impl Drop for Handle {
     fn drop(&mut self) {
         self.0.state.lock().dropped = true;
-        self.0.work.notify_one();
+        self.0.setup.work.notify_one();
     }
 }

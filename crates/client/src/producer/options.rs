@@ -12,7 +12,7 @@ const REQUEST_BYTES_MAX: usize = limits::REQUEST_BYTES - 1024;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ProducerOptions {
-    pub(super) linger: Duration,
+    pub(super) linger: Option<Duration>,
     pub(super) request_bytes: usize,
     pub(super) buffer_bytes: usize,
     pub(super) compression: Compression,
@@ -25,7 +25,7 @@ pub struct ProducerOptions {
 impl Default for ProducerOptions {
     fn default() -> Self {
         Self {
-            linger: Duration::from_millis(100),
+            linger: None,
             request_bytes: REQUEST_BYTES_MAX,
             buffer_bytes: 64 * 1024 * 1024,
             compression: Compression::Zstd,
@@ -38,9 +38,11 @@ impl Default for ProducerOptions {
 }
 
 impl ProducerOptions {
-    /// How long a record waits for others to share its request. The default is 100 ms.
+    /// How long a record waits for others to share its request, whether or not its delivery is awaited.
+    ///
+    /// By default the producer sends once in each of the topic's paces, or lingers 100 ms if the pace is zero.
     pub fn linger(self, linger: Duration) -> Self {
-        Self { linger: bounded(linger), ..self }
+        Self { linger: Some(bounded(linger)), ..self }
     }
 
     /// A request leaves at once at this size, counted before compression. The default and the most is 4 MiB.

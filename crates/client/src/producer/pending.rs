@@ -7,11 +7,12 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use wadi_api::batch::{Batch, BatchBuilder, Compression};
 use wadi_api::{NewRecord, limits};
 
-use super::delivery::{Delivery, OutcomeReceiver, OutcomeSender};
+use super::delivery::{Delivery, Hurry, OutcomeReceiver, OutcomeSender};
 
 /// At most what a batch adds to a request: its own header, its line in the frame's, and its share of the append's.
 const BATCH_OVERHEAD: usize = 300;
@@ -76,13 +77,14 @@ pub(super) struct OpenAppend {
     pub first_serial: u64,
     /// When its oldest record was taken.
     pub since: Instant,
+    pub hurry: Arc<Hurry>,
 }
 
 impl OpenAppend {
-    pub fn new(first_serial: u64, since: Instant) -> Self {
+    pub fn new(first_serial: u64, since: Instant, driver: Arc<Notify>) -> Self {
         let (sender, receiver) = oneshot::channel();
         let (partitions, size) = Default::default();
-        Self { partitions, receiver: receiver.shared(), sender, size, first_serial, since }
+        Self { partitions, receiver: receiver.shared(), sender, size, first_serial, since, hurry: Hurry::new(driver) }
     }
 
     pub fn push(&mut self, topic: &str, partition: u32, record: &NewRecord, serial: u64) -> Delivery {
@@ -100,7 +102,7 @@ impl OpenAppend {
         }
         self.size.records += 1;
         self.size.bytes += builder.size() - bytes_before + partition_key_bytes(record);
-        Delivery { outcome: self.receiver.clone(), partition, position }
+        Delivery { outcome: self.receiver.clone(), hurry: Some(self.hurry.clone()), partition, position }
     }
 
     pub fn seal(self) -> (Arc<PendingAppend>, OutcomeSender) {

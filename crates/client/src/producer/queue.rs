@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use wadi_api::produce::{ProducerId, next_sequence};
@@ -119,6 +120,7 @@ impl JournalQueue {
     pub fn expire(
         &mut self,
         now: Instant,
+        linger: Duration,
         options: &ProducerOptions,
         tracker: &mut DeliveryTracker,
     ) -> Option<Instant> {
@@ -128,7 +130,7 @@ impl JournalQueue {
         for entry in &mut self.entries {
             let gap = entry.pending.partitions.keys().filter(|_| !gaps.is_empty()).filter_map(|at| gaps.get(at)).max();
             let gap = gap.copied().filter(|_| self.producer.is_some());
-            let deadline = entry.sealed_at.min(entry.pending.since + options.linger) + options.delivery_timeout;
+            let deadline = entry.sealed_at.min(entry.pending.since + linger) + options.delivery_timeout;
             match (&entry.status, gap) {
                 (Status::BackingOff { .. }, Some(stale)) => {
                     self.needs_new_epoch |= entry.in_doubt && !stale;

@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use wadi_api::produce::ProducerId;
 use wadi_api::routing::{Router, Turn};
 use wadi_api::topic::TopicSummary;
-use wadi_api::{Error, NewRecord, Result};
+use wadi_api::{Error, NewRecord, Result, limits};
 
 use super::Setup;
 use super::delivery::{Delivery, Outcome};
 use super::pending::{OpenAppend, RequestSize};
 use super::queue::{Entry, JournalQueue, Status, is_routing_error};
 use super::tracker::{DeliveryTracker, memory};
+
+const UNPACED_LINGER: Duration = Duration::from_millis(100);
 
 pub(super) struct Topic {
     pub name: Arc<str>,
@@ -46,6 +49,23 @@ impl Topic {
         }
     }
 
+    pub fn pace(&self) -> Duration {
+        Duration::from_millis(self.summary.config.pace_ms.unwrap_or(0).min(limits::PACE_MS))
+    }
+
+    /// When an append that was opened at `since` leaves, unless something hurries it.
+    pub fn due(&self, since: Instant, last_sent: Option<Instant>, setup: &Setup) -> Instant {
+        match setup.options.linger {
+            None if !self.pace().is_zero() => last_sent.map_or(since, |sent| sent + self.pace()),
+            _ => since + self.linger(setup),
+        }
+    }
+
+    /// The longest that a record waits for others.
+    pub fn linger(&self, setup: &Setup) -> Duration {
+        setup.options.linger.unwrap_or(if self.pace().is_zero() { UNPACED_LINGER } else { self.pace() })
+    }
+
     pub fn needs_reload(&self) -> bool {
         self.outdated || self.queues.iter().any(|queue| queue.needs_reroute)
     }
@@ -75,7 +95,7 @@ impl Topic {
         let opened = self.queues[journal].open.is_none();
         let open = self.queues[journal].open.get_or_insert_with(|| {
             tracker.incomplete.insert(serial);
-            OpenAppend::new(serial, since.unwrap_or_else(Instant::now))
+            OpenAppend::new(serial, since.unwrap_or_else(Instant::now), setup.work.clone())
         });
         let before = memory(open.size);
         let delivery = open.push(&self.name, partition, record, serial);

@@ -6,6 +6,7 @@ mod consumer_memory;
 mod group_limits;
 mod groups;
 mod network;
+mod pace;
 mod producer;
 mod recovery;
 #[cfg(feature = "aws")]

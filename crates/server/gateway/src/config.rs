@@ -8,6 +8,7 @@ use std::time::Duration;
 use wadi_api::Result;
 use wadi_client::Client;
 
+use crate::limits;
 use crate::tls::Tls;
 
 pub(crate) type KeyedClient = Box<dyn Fn(&str) -> Result<Client> + Send + Sync>;
@@ -41,6 +42,10 @@ pub struct Config {
     pub max_connections: usize,
     /// How long a batch waits for others to share its request.
     pub linger: Duration,
+    /// What requests that are read but not finished may take, on all connections together.
+    pub buffer_bytes: usize,
+    /// How long a stopping gateway works on the requests that it has read.
+    pub drain: Duration,
 }
 
 impl Config {
@@ -52,6 +57,8 @@ impl Config {
             advertise: None,
             max_connections: 512,
             linger: Duration::from_millis(5),
+            buffer_bytes: limits::GATEWAY_BUFFER_BYTES,
+            drain: limits::DRAIN,
         }
     }
 }

@@ -9,6 +9,7 @@ use kafka_protocol::messages::{ApiKey, SaslAuthenticateResponse, SaslHandshakeRe
 use tokio_util::sync::CancellationToken;
 
 use crate::context::ConnectionContext;
+use crate::pace::PacedFetches;
 use crate::wire::{Request, ResponseFuture, apis};
 use crate::{fetch, groups, list_offsets, metadata, produce, topics};
 
@@ -19,11 +20,12 @@ pub struct Dispatcher {
     pub closing: CancellationToken,
     retries: produce::AwaitedRetries,
     groups: groups::ConnectionCache,
+    fetches: PacedFetches,
 }
 
 impl Dispatcher {
     pub fn new(context: ConnectionContext, closing: CancellationToken) -> Self {
-        Self { context, closing, retries: Default::default(), groups: Default::default() }
+        Self { context, closing, retries: Default::default(), groups: Default::default(), fetches: Default::default() }
     }
 
     /// Writes start at once, so that a pipeline of them shares a request. Anything else waits for its turn.
@@ -43,7 +45,7 @@ impl Dispatcher {
             ApiKey::Metadata => request.reply(metadata::metadata(context, request.body()?, version).await?),
             ApiKey::FindCoordinator => request.reply(metadata::find_coordinator(context, request.body()?)),
             ApiKey::InitProducerId => request.reply(produce::init_producer_id(client, request.body()?)),
-            ApiKey::Fetch => request.reply(self.while_open(fetch::fetch(client, request.body()?)).await?),
+            ApiKey::Fetch => request.reply(self.while_open(fetch::fetch(client, &self.fetches, request.body()?)).await?),
             ApiKey::ListOffsets => request.reply(list_offsets::list_offsets(client, request.body()?).await),
             ApiKey::CreateTopics => request.reply(topics::create(upstream, request.body()?).await),
             ApiKey::CreatePartitions => request.reply(topics::grow(upstream, request.body()?).await),

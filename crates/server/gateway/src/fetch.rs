@@ -7,6 +7,7 @@ use bytes::BufMut;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use parking_lot::Mutex;
 use wadi_api::Code;
 use wadi_api::batch::{Batch, HEADER_BYTES, crc32c};
 use wadi_api::fetch::{self, Fetched, PartitionRequest, Position};
@@ -15,6 +16,7 @@ use wadi_api::topic::check_name;
 use wadi_client::Client;
 
 use crate::errors;
+use crate::pace::PacedFetches;
 
 /// No one call can watch more than [`FETCH_PARTITIONS`], so a larger fetch looks at them all this often.
 const POLL_INTERVAL_MS: u64 = 500;
@@ -22,6 +24,7 @@ const POLL_INTERVAL_MS: u64 = 500;
 /// Each can bring a batch of [`FETCH_BYTES`], however little it asks for.
 const PARALLEL_CHUNKS: usize = 4;
 
+pub type Wanted = Result<PartitionRequest, ResponseError>;
 pub type Read = Result<Fetched, ResponseError>;
 
 /// What the partitions of one fetch share.
@@ -32,7 +35,7 @@ pub struct Limits {
     pub wait_ms: u64,
 }
 
-pub async fn fetch(client: &Client, request: FetchRequest) -> FetchResponse {
+pub async fn fetch(client: &Client, paced: &PacedFetches, request: FetchRequest) -> FetchResponse {
     // The gateway opens no fetch sessions, so every request names all of its partitions.
     if request.session_id != 0 {
         return FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code());
@@ -51,7 +54,7 @@ pub async fn fetch(client: &Client, request: FetchRequest) -> FetchResponse {
         records: usize::MAX,
         wait_ms: if request.min_bytes > 0 { request.max_wait_ms.max(0) as u64 } else { 0 },
     };
-    let mut reads = read(client, wanted, limits).await.into_iter();
+    let mut reads = paced.read(client, wanted, limits).await.into_iter();
     let topics = request.topics.into_iter().map(|topic| {
         let partitions =
             topic.partitions.iter().zip(&mut reads).map(|(asked, read)| partition_data(asked.partition, read));
@@ -61,7 +64,7 @@ pub async fn fetch(client: &Client, request: FetchRequest) -> FetchResponse {
 }
 
 /// Refuses here what would make the deployment refuse a whole call.
-pub fn locate(topic: &str, partition: i32, position: Position) -> Result<PartitionRequest, ResponseError> {
+pub fn locate(topic: &str, partition: i32, position: Position) -> Wanted {
     match (check_name("topic", topic), u32::try_from(partition)) {
         (Ok(()), Ok(partition)) => Ok(PartitionRequest { topic: topic.into(), partition, position }),
         _ => Err(ResponseError::UnknownTopicOrPartition),
@@ -69,23 +72,35 @@ pub fn locate(topic: &str, partition: i32, position: Position) -> Result<Partiti
 }
 
 /// Gives a result for each partition, in order.
-pub async fn read(client: &Client, wanted: Vec<Result<PartitionRequest, ResponseError>>, limits: Limits) -> Vec<Read> {
-    let valid: Vec<_> = wanted.iter().flatten().cloned().collect();
-    let wait_ms = if valid.len() < wanted.len() { 0 } else { limits.wait_ms };
-    let reads = read_chunks(client, valid.chunks(FETCH_PARTITIONS).collect(), Limits { wait_ms, ..limits }).await;
-    let mut reads = reads.into_iter();
-    wanted.into_iter().map(|wanted| wanted.and_then(|_| reads.next().expect("each has a result"))).collect()
+pub async fn read(client: &Client, wanted: Vec<Wanted>, limits: Limits) -> Vec<Read> {
+    read_paced(client, &wanted, limits).await.0
 }
 
-async fn read_chunks(client: &Client, chunks: Vec<&[PartitionRequest]>, limits: Limits) -> Vec<Read> {
+/// Also gives the shortest pace of the topics, unless no call succeeded.
+pub async fn read_paced(client: &Client, wanted: &[Wanted], limits: Limits) -> (Vec<Read>, Option<Duration>) {
+    let valid: Vec<_> = wanted.iter().flatten().cloned().collect();
+    let wait_ms = if valid.len() < wanted.len() { 0 } else { limits.wait_ms };
+    let reader = Reader { client, pace: Mutex::default() };
+    let reads = read_chunks(&reader, valid.chunks(FETCH_PARTITIONS).collect(), Limits { wait_ms, ..limits }).await;
+    let mut reads = reads.into_iter();
+    let result = |one: &Wanted| one.as_ref().map_err(|error| *error).and_then(|_| reads.next().expect("each has a result"));
+    (wanted.iter().map(result).collect(), reader.pace.into_inner())
+}
+
+struct Reader<'a> {
+    client: &'a Client,
+    pace: Mutex<Option<Duration>>,
+}
+
+async fn read_chunks(reader: &Reader<'_>, chunks: Vec<&[PartitionRequest]>, limits: Limits) -> Vec<Read> {
     if let [only] = chunks[..] {
-        return read_chunk(client, only, limits).await;
+        return read_chunk(reader, only, limits).await;
     }
     let each = Limits { bytes: (limits.bytes / chunks.len().max(1)).max(1), wait_ms: 0, ..limits };
     let held = &AtomicUsize::new(0);
     let calls = chunks.iter().map(|chunk| async move {
         let records = if held.load(Ordering::Relaxed) < FETCH_BYTES { each.records } else { 0 };
-        let reads = read_chunk(client, chunk, Limits { records, ..each }).await;
+        let reads = read_chunk(reader, chunk, Limits { records, ..each }).await;
         held.fetch_add(reads.iter().flatten().flat_map(|read| &read.batches).map(Batch::size).sum(), Ordering::Relaxed);
         reads
     });
@@ -96,10 +111,15 @@ async fn read_chunks(client: &Client, chunks: Vec<&[PartitionRequest]>, limits: 
     reads
 }
 
-async fn read_chunk(client: &Client, chunk: &[PartitionRequest], limits: Limits) -> Vec<Read> {
+async fn read_chunk(reader: &Reader<'_>, chunk: &[PartitionRequest], limits: Limits) -> Vec<Read> {
     let call = async |partitions: &[PartitionRequest], Limits { bytes, records, wait_ms }| {
         let partitions = partitions.to_vec();
-        client.fetch(&fetch::FetchRequest { partitions, max_bytes: bytes, max_records: records, wait_ms }).await
+        let request = fetch::FetchRequest { partitions, max_bytes: bytes, max_records: records, wait_ms };
+        reader.client.fetch_paced(&request).await.map(|(replies, pace)| {
+            let mut shortest = reader.pace.lock();
+            *shortest = Some(shortest.map_or(pace, |other| other.min(pace)));
+            replies
+        })
     };
     let topics: Vec<_> = chunk.chunk_by(|a, b| a.topic == b.topic).collect();
     let calls = match call(chunk, limits).await {

@@ -14,6 +14,7 @@ mod groups;
 mod limits;
 mod list_offsets;
 mod metadata;
+mod pace;
 mod produce;
 mod sasl;
 mod server;

@@ -21,6 +21,8 @@ pub struct Gateway {
     listener: TcpListener,
     address: SocketAddr,
     max_connections: usize,
+    buffer_bytes: usize,
+    drain: Duration,
     gateway: Arc<GatewayContext>,
 }
 
@@ -46,15 +48,18 @@ impl Gateway {
             }
         };
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        // With less, the largest request would wait for ever.
+        let buffer_bytes = config.buffer_bytes.clamp(limits::FRAME_BYTES, u32::MAX as usize);
         let gateway = GatewayContext {
             auth,
             tls: config.tls,
             advertise: config.advertise,
-            buffer: Arc::new(Semaphore::new(limits::GATEWAY_BUFFER_BYTES)),
+            buffer: Arc::new(Semaphore::new(buffer_bytes)),
             stopping: CancellationToken::new(),
         };
         let address = listener.local_addr()?;
-        Ok(Self { listener, address, max_connections: config.max_connections, gateway: Arc::new(gateway) })
+        let Config { max_connections, drain, .. } = config;
+        Ok(Self { listener, address, max_connections, buffer_bytes, drain, gateway: Arc::new(gateway) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -63,7 +68,7 @@ impl Gateway {
 
     /// Serves until `stop` resolves, and then finishes the writes that it has read.
     pub async fn serve(self, stop: impl Future) {
-        let Self { listener, max_connections, gateway, .. } = self;
+        let Self { listener, max_connections, buffer_bytes, drain, gateway, .. } = self;
         // A task each, so that a panic ends one connection only.
         let mut connections = JoinSet::new();
         let mut stop = std::pin::pin!(stop);
@@ -97,9 +102,9 @@ impl Gateway {
         let drained = async {
             while connections.join_next().await.is_some() {}
             // A batch holds its share of the buffer until it is written, even if nobody waits for the answer.
-            drop(gateway.buffer.acquire_many(limits::GATEWAY_BUFFER_BYTES as u32).await);
+            drop(gateway.buffer.acquire_many(buffer_bytes as u32).await);
         };
-        if timeout(limits::DRAIN, drained).await.is_err() {
+        if timeout(drain, drained).await.is_err() {
             tracing::warn!("stopping with requests unfinished");
         }
     }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
@@ -27,6 +29,11 @@ impl Tls {
             .with_single_cert(chain, key.context("there is no unencrypted PEM private key")?)
             .context("the private key does not go with the certificate")?;
         Ok(Self(Arc::new(config).into()))
+    }
+
+    /// For another listener of the same host.
+    pub async fn accept(self, socket: TcpStream) -> std::io::Result<impl AsyncRead + AsyncWrite + Unpin> {
+        self.0.accept(socket).await
     }
 }
 

@@ -25,8 +25,9 @@ pub use send::{MaybeWritten, PendingBatch, is_out_of_order};
 const EAGER_REQUESTS: usize = 2;
 const REQUESTS_MAX: usize = 16;
 const BUSY_LINGER: Duration = Duration::from_millis(250);
-/// Enough to be worth an upload of its own.
-const WORTHWHILE_BYTES: usize = 1 << 20;
+/// Enough to be worth an upload of its own. It is below librdkafka's full batch of 1,000,000 bytes, which must not
+/// linger: its producer sends no more for that partition until it is answered.
+const WORTHWHILE_BYTES: usize = 512 << 10;
 const BATCHES_MAX: usize = 1_000;
 /// The most that a batch adds to a frame's header, beside its topic's name.
 const BATCH_HEADER_BYTES: usize = 192;

@@ -95,3 +95,19 @@ async fn a_fetch_may_name_more_partitions_than_one_call_can() {
     assert!(read.iter().all(|data| data.error_code == 0));
     assert_eq!(spans(&read[1000]), [(0, 1, 1)]);
 }
+
+#[tokio::test]
+async fn between_looks_a_consumer_at_the_end_is_answered_from_memory() {
+    let wadi = Deployment::paced(60_000).await;
+    let mut kafka = wadi.connect().await;
+    kafka.produce(batch("a")).await;
+    assert_eq!(spans(&partitions(kafka.call(12, &fetch_request(&[("t", 0, 0)], 5)).await)[0]), [(0, 1, 1)]);
+    kafka.produce(batch("b")).await;
+    for _ in 0..5 {
+        let data = &partitions(kafka.call(12, &fetch_request(&[("t", 0, 1)], 5)).await)[0];
+        assert_eq!((spans(data), data.high_watermark, wadi.calls("/fetch")), (vec![], 1, 1));
+    }
+    // A client that will not wait, and one that seeks, are both answered afresh.
+    assert_eq!(spans(&partitions(kafka.call(12, &fetch_request(&[("t", 0, 1)], 0)).await)[0]), [(1, 2, 1)]);
+    assert_eq!(spans(&partitions(kafka.call(12, &fetch_request(&[("t", 0, 0)], 5)).await)[0]).len(), 2);
+}

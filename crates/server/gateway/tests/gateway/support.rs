@@ -49,7 +49,11 @@ pub struct Deployment {
 impl Deployment {
     /// With a topic `t` of four partitions.
     pub async fn new() -> Self {
-        let log = Log::new(wadi_sim::World::new(1).env(), Options::default());
+        Self::paced(0).await
+    }
+
+    pub async fn paced(pace_ms: u64) -> Self {
+        let log = Log::new(wadi_sim::World::new(1).env(), Options { pace_ms, ..Options::default() });
         let router = wadi_http::all(log, wadi_http::Config::new(wadi_http::Access::KeysAndAdmin(ADMIN_KEY.into())));
         let deployment = Self { router, faults: Arc::default(), paths: Arc::default() };
         deployment.admin().create_topic("t", &TopicSettings::with_partitions(4)).await.unwrap();
