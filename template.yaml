@@ -16,6 +16,37 @@ Parameters:
     Description: Web origins that may call Wadi, separated by commas.
     Type: CommaDelimitedList
     Default: ""
+  PaceMs:
+    Description: The delay traded for cost, in topics that name no pace of their own. 0 is fastest and dearest.
+    Type: Number
+    Default: 1000
+    MinValue: 0
+    MaxValue: 60000
+  Intake:
+    Description: >-
+      Adds an SQS queue for async writes, which are written at least once and in no set order.
+      Use draining, which only empties the queue, on the way from true to false.
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", draining, "false"]
+  IntakeSeconds:
+    Description: How long the intake gathers messages before it writes them.
+    Type: Number
+    Default: 5
+    MinValue: 1
+    MaxValue: 60
+  IntakeTopic:
+    Description: The topic for those of the intake's messages that name none.
+    Type: String
+    Default: ""
+    AllowedPattern: "[A-Za-z0-9._-]{0,249}"
+    ConstraintDescription: must be a topic's name
+  IntakeSources:
+    Description: ARNs of SNS topics, EventBridge rules and S3 buckets that may send to the intake, separated by commas.
+    Type: CommaDelimitedList
+    Default: ""
+    AllowedPattern: (arn:[a-z-]+:((sns|events):[a-z0-9-]+:[0-9]{12}|s3::):.+)?
+    ConstraintDescription: must be ARNs of SNS topics, EventBridge rules or S3 buckets
   FanOut:
     Description: Adds a Kinesis stream for push delivery. It is billed by the hour.
     Type: String
@@ -80,7 +111,7 @@ Parameters:
     Default: 0
     AllowedValues: [0, 1, 2]
   KmsKeyArn:
-    Description: Your own key for the buckets, the table and the stream. Without one, AWS's keys encrypt them.
+    Description: Your own key for the buckets, the table, the stream and the queues. Without one, AWS's keys encrypt them.
     Type: String
     Default: ""
     AllowedPattern: (arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?
@@ -176,6 +207,9 @@ Rules:
 Conditions:
   UsesKeys: !Equals [!Ref AccessMode, keys]
   HasCors: !Not [!Equals [!Join ["", !Ref CorsOrigins], ""]]
+  HasIntake: !Not [!Equals [!Ref Intake, "false"]]
+  FeedsIntake: !Equals [!Ref Intake, "true"]
+  HasIntakeSources: !And [!Condition HasIntake, !Not [!Equals [!Join ["", !Ref IntakeSources], ""]]]
   HasFanOut: !Equals [!Ref FanOut, "true"]
   IsOnDemand: !Equals [!Ref StreamShards, 0]
   CapsProduce: !Not [!Equals [!Ref ProduceConcurrency, 0]]
@@ -187,6 +221,7 @@ Conditions:
   HasMetrics: !Equals [!Ref Metrics, "true"]
   HasAlarms: !Equals [!Ref Alarms, "true"]
   HasFanOutAlarms: !And [!Condition HasFanOut, !Condition HasAlarms]
+  HasIntakeAlarms: !And [!Condition HasIntake, !Condition HasAlarms]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   HasDashboard: !Equals [!Ref Dashboard, "true"]
   HasExpress: !Not [!Equals [!Ref ExpressZoneA, ""]]
@@ -198,9 +233,9 @@ Mappings:
   Cors:
     Headers:
       Allowed:
-        [authorization, content-encoding, content-type, idempotency-key, last-event-id,
+        [authorization, content-encoding, content-type, idempotency-key, last-event-id, prefer,
          x-amz-content-sha256, x-amz-date, x-amz-security-token]
-      Exposed: [retry-after, x-request-id]
+      Exposed: [preference-applied, retry-after, wadi-pace-ms, x-request-id]
 
 Globals:
   Function:
@@ -221,6 +256,7 @@ Globals:
           - ""
         # The table keeps it, and a function with another refuses to work. So it is not a parameter.
         WADI_GRACE_SECONDS: "600"
+        WADI_PACE_MS: !Ref PaceMs
         WADI_METRICS_STACK: !If [HasMetrics, !Ref AWS::StackName, ""]
 
 Resources:
@@ -324,6 +360,7 @@ Resources:
       ReservedConcurrentExecutions: !If [CapsProduce, !Ref ProduceConcurrency, !Ref AWS::NoValue]
       Environment:
         Variables:
+          WADI_INTAKE_URL: !If [FeedsIntake, !Ref IntakeQueue, ""]
           # Left alone, the allocator keeps what the largest requests freed, which adds a third to the peak.
           GLIBC_TUNABLES: glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=8388608:glibc.malloc.trim_threshold=33554432
       FunctionUrlConfig:
@@ -459,11 +496,15 @@ Resources:
       # The smallest size there is, and room for 24 of the largest requests.
       MemorySize: 2048
       CapacityProviderConfig: {Arn: !GetAtt CapacityProvider.Arn, PerExecutionEnvironmentMaxConcurrency: 24}
+      Environment:
+        Variables:
+          WADI_INTAKE_URL: !If [FeedsIntake, !Ref IntakeQueue, ""]
       AutoPublishAlias: live
       AutoPublishAliasAllProperties: true
       # SAM publishes no version when only a parameter changes. A new description does, so this
       # names every parameter that reaches the function's settings, and no other.
-      VersionDescription: !Sub ${AccessMode} ${Architecture} ${Metrics} ${ExpressZoneA} ${ExpressZoneB} ${ExpressZoneC}
+      VersionDescription: !Sub >-
+        ${AccessMode} ${Architecture} ${Metrics} ${ExpressZoneA} ${ExpressZoneB} ${ExpressZoneC} ${PaceMs} ${Intake}
       FunctionUrlConfig:
         AuthType: !If [UsesKeys, NONE, AWS_IAM]
         Cors: !If
@@ -474,6 +515,81 @@ Resources:
             ExposeHeaders: !FindInMap [Cors, Headers, Exposed]
             MaxAge: 3600
           - !Ref AWS::NoValue
+
+  # ---- The intake. Its queues hold records that were accepted, so they outlive the stack too.
+
+  IntakeQueue:
+    Type: AWS::SQS::Queue
+    Condition: HasIntake
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+      MessageRetentionPeriod: 1209600
+      # Under a record's 1 MiB, so that any message fits in a dead letter.
+      MaximumMessageSize: 1000000
+      # Six of the drain's timeouts and the longest window, as Lambda advises.
+      VisibilityTimeout: 420
+      # The most that SQS allows, which is over four days of failing stores. The drain itself removes bad messages.
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt IntakeDeadLetterQueue.Arn, maxReceiveCount: 1000}
+
+  IntakeDeadLetterQueue:
+    Type: AWS::SQS::Queue
+    Condition: HasIntake
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      SqsManagedSseEnabled: !If [HasKmsKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
+      MessageRetentionPeriod: 1209600
+
+  IntakeQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Condition: HasIntakeSources
+    Properties:
+      Queues: [!Ref IntakeQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: [sns.amazonaws.com, events.amazonaws.com]}
+            Action: sqs:SendMessage
+            Resource: !GetAtt IntakeQueue.Arn
+            Condition: {ArnLike: {aws:SourceArn: !Ref IntakeSources}}
+          # A bucket's ARN names no account, and anyone may take the name of a deleted one.
+          - Effect: Allow
+            Principal: {Service: s3.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt IntakeQueue.Arn
+            Condition:
+              ArnLike: {aws:SourceArn: !Ref IntakeSources}
+              StringEquals: {aws:SourceAccount: !Ref AWS::AccountId}
+
+  DrainFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasIntake
+    Metadata: {BuildMethod: rust-cargolambda, BuildProperties: {Binary: drain}}
+    Properties:
+      Description: Writes the intake's messages to the log
+      CodeUri: functions/drain
+      Role: !GetAtt DrainRole.Arn
+      MemorySize: 512
+      # One operation reads the topics, and another writes.
+      Timeout: 60
+      Environment:
+        Variables:
+          WADI_INTAKE_TOPIC: !Ref IntakeTopic
+      Events:
+        Queued:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt IntakeQueue.Arn
+            BatchSize: 10000
+            MaximumBatchingWindowInSeconds: !Ref IntakeSeconds
+            # The least that Lambda allows. Fewer batches are larger, and each costs a commit.
+            ScalingConfig: {MaximumConcurrency: 2}
+            FunctionResponseTypes: [ReportBatchItemFailures]
 
   # ---- Fan-out
 
@@ -596,6 +712,42 @@ Resources:
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub "${Bucket.Arn}/state/*"
+              - !If
+                - HasIntake
+                - {Effect: Allow, Action: sqs:SendMessage, Resource: !GetAtt IntakeQueue.Arn}
+                - !Ref AWS::NoValue
+
+  DrainRole:
+    Type: AWS::IAM::Role
+    Condition: HasIntake
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns:
+        - !Ref CommonPolicy
+        - !If [HasExpress, !Ref ExpressWritePolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: drain
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:PutItem, dynamodb:UpdateItem, dynamodb:ConditionCheckItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    # It creates the topic intake.dead.
+                    dynamodb:LeadingKeys: ["head#*", "slot#*", "fence#*", "checkpoint#*", "topics"]
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: [!Sub "${Bucket.Arn}/wal/*", !Sub "${Bucket.Arn}/state/*"]
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub "${Bucket.Arn}/state/*"
+              - Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
+                Resource: !GetAtt IntakeQueue.Arn
 
   FetchRole:
     Type: AWS::IAM::Role
@@ -912,6 +1064,23 @@ Resources:
               Condition: {StringLike: {kms:ViaService: dynamodb.*}}
             - !Ref AWS::NoValue
 
+  IntakeSenderPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasIntake
+    Properties:
+      Description: Sends to Wadi's intake, and so writes to every topic with no API key
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sqs:SendMessage, Resource: !GetAtt IntakeQueue.Arn}
+          - !If
+            - HasKmsKey
+            - Effect: Allow
+              Action: [kms:Decrypt, kms:GenerateDataKey]
+              Resource: !Ref KmsKeyArn
+              Condition: {StringLike: {kms:ViaService: sqs.*}}
+            - !Ref AWS::NoValue
+
   SubscriberPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: HasFanOut
@@ -1125,6 +1294,57 @@ Resources:
       MetricName: BridgeLag
       Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
 
+  IntakeLagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasIntakeAlarms
+    Properties:
+      AlarmDescription: A message has waited in the intake for more than ten minutes.
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      Threshold: 600
+      EvaluationPeriods: 1
+      Period: 300
+      Statistic: Maximum
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{Name: QueueName, Value: !GetAtt IntakeQueue.QueueName}]
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasIntakeAlarms
+    Properties:
+      AlarmDescription: The drain has put messages that cannot be written in the topic intake.dead.
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      Threshold: 0
+      EvaluationPeriods: 1
+      Period: 300
+      Statistic: Sum
+      Namespace: Wadi
+      MetricName: DeadLetters
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+
+  IntakeDeadLetterQueueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasIntakeAlarms
+    Properties:
+      AlarmDescription: Messages that failed for days are in the dead-letter queue, where they will expire.
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      Threshold: 0
+      EvaluationPeriods: 1
+      Period: 300
+      Statistic: Maximum
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt IntakeDeadLetterQueue.QueueName}]
+
   Overview:
     Type: AWS::CloudWatch::Dashboard
     Condition: HasDashboard
@@ -1199,6 +1419,18 @@ Outputs:
   StreamArn:
     Condition: HasFanOut
     Value: !GetAtt Stream.Arn
+  IntakeQueueUrl:
+    Condition: HasIntake
+    Value: !Ref IntakeQueue
+  IntakeQueueArn:
+    Condition: HasIntake
+    Value: !GetAtt IntakeQueue.Arn
+  IntakeDeadLetterQueueUrl:
+    Condition: HasIntake
+    Value: !Ref IntakeDeadLetterQueue
+  IntakeDeadLetterQueueArn:
+    Condition: HasIntake
+    Value: !GetAtt IntakeDeadLetterQueue.Arn
   LogGroupName:
     Value: !Ref LogGroup
   ProducerPolicyArn:
@@ -1209,6 +1441,9 @@ Outputs:
     Value: !Ref ConsumerPolicy
   AdministratorPolicyArn:
     Value: !Ref AdministratorPolicy
+  IntakeSenderPolicyArn:
+    Condition: HasIntake
+    Value: !Ref IntakeSenderPolicy
   SubscriberPolicyArn:
     Condition: HasFanOut
     Value: !Ref SubscriberPolicy

@@ -7,6 +7,7 @@ too large.
 import argparse
 import base64
 import gzip
+import json
 import random
 import re
 import statistics
@@ -74,6 +75,23 @@ def produce_heavily(produce: Function) -> None:
         produce.request("POST", "/v1/topics/large/records", packed, {**NDJSON, "content-encoding": "gzip"})
 
 
+def drain_bodies(drain: Function, bodies: list[str]) -> None:
+    event = {"Records": [{"messageId": str(uuid.uuid4()), "body": body} for body in bodies]}
+    if drain.invoke(event)["batchItemFailures"]:
+        raise RuntimeError("drain left messages unwritten")
+
+
+def request_of(topic: str, value: str, count: int = 1) -> str:
+    return json.dumps({"records": [{"topic": topic, "value": value}] * count}, separators=(",", ":"))
+
+
+def drain_heavily(drain: Function) -> None:
+    """Lambda's 6 MiB of event, as the most messages and then as the most records."""
+    for _ in range(4):
+        drain_bodies(drain, [request_of("large", "x" * 450)] * 10_000)
+        drain_bodies(drain, [request_of("large", "", 25_000)] * 6)
+
+
 def fetch_heavily(fetch: Function) -> None:
     for partition in fetch.request("GET", "/v1/topics/large/offsets")["partitions"]:
         offset, path = 0, f"/v1/topics/large/partitions/{partition['partition']}/records"
@@ -103,6 +121,7 @@ FUNCTIONS: dict[str, tuple[Work, Work]] = {
     "produce": (lambda produce: produce.request("POST", "/v1/topics/small/records", b"1", NDJSON), produce_heavily),
     "fetch": (lambda fetch: fetch.request("GET", "/v1/topics/small/partitions/0/records?offset=14"), fetch_heavily),
     "groups": (lambda groups: groups.request("GET", "/v1/groups"), poll_heavily),
+    "drain": (lambda drain: drain_bodies(drain, [request_of("small", "1")]), drain_heavily),
     "bridge": (lambda bridge: bridge.invoke({}), lambda bridge: bridge.invoke({})),
     "maintain": (lambda maintain: maintain.invoke({}), maintain_heavily),
 }

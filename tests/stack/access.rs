@@ -9,7 +9,7 @@ use crate::harness::{Stack, call, command, fail, sample, sample_path, succeed, w
 
 const URLS: [&str; 4] = ["AdminUrl", "ProduceUrl", "FetchUrl", "GroupsUrl"];
 
-struct User {
+pub struct User {
     name: String,
     key: Value,
 }
@@ -21,13 +21,13 @@ impl User {
         Self { key: call("iam", "create_access_key", json!({ "UserName": name }))["AccessKey"].take(), name }
     }
 
-    fn with_policy(arn: &str) -> Self {
+    pub fn with_policy(arn: &str) -> Self {
         let user = Self::new();
         call("iam", "attach_user_policy", json!({ "UserName": user.name, "PolicyArn": arn }));
         user
     }
 
-    fn runs(&self, mut command: Command) -> Command {
+    pub fn runs(&self, mut command: Command) -> Command {
         command.env("AWS_ACCESS_KEY_ID", self.key["AccessKeyId"].as_str().unwrap());
         command.env("AWS_SECRET_ACCESS_KEY", self.key["SecretAccessKey"].as_str().unwrap());
         command
@@ -78,7 +78,7 @@ async fn iam_admits_each_managed_policy_to_its_own_functions_only() {
 #[ignore = "needs MiniStack and SAM"]
 fn only_the_admin_role_can_write_a_key() {
     let (stack, user) = (Stack::shared(), User::new());
-    for role in ["Admin", "Produce", "Fetch", "Groups", "Maintain", "Bridge"] {
+    for role in ["Admin", "Produce", "Fetch", "Groups", "Maintain", "Bridge", "Drain"] {
         let names = json!({ "RoleName": stack.resource(&format!("{role}Role")), "PolicyName": role.to_lowercase() });
         let document = call("iam", "get_role_policy", names)["PolicyDocument"].to_string();
         call("iam", "put_user_policy", json!({ "UserName": user.name, "PolicyName": "p", "PolicyDocument": document }));

@@ -99,10 +99,10 @@ pub fn call(service: &str, operation: &str, arguments: Value) -> Value {
 }
 
 impl Stack {
-    /// One stack in IAM mode with fan-out on, for tests that need only topics of their own.
+    /// One stack in IAM mode with fan-out and the intake on, for tests that need only topics of their own.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<Stack> = OnceLock::new();
-        SHARED.get_or_init(|| Self::deploy("shared", &["FanOut=true", "StreamShards=2"]))
+        SHARED.get_or_init(|| Self::deploy("shared", &["FanOut=true", "StreamShards=2", "Intake=true"]))
     }
 
     /// A new stack. `arguments` go to infra/local/deploy.py: `Name=value`, or `--grace-seconds=N`.

@@ -13,7 +13,7 @@ use crate::harness::{Stack, call, sample, sample_path, succeed};
 #[ignore = "needs MiniStack and SAM"]
 async fn records_outlive_updates_and_the_stack_itself() {
     let mut stack = Stack::deploy("update", &[]);
-    for optional in ["Stream", "BridgeFunction", "ProducePublicUrl", "MaintenanceAlarm", "Overview"] {
+    for optional in ["Stream", "IntakeQueue", "BridgeFunction", "ProducePublicUrl", "MaintenanceAlarm", "Overview"] {
         assert_eq!(stack.resource(optional), None, "{optional} exists by default");
     }
     let [bucket, table, url] = ["BucketName", "TableName", "AdminUrl"].map(|name| stack.output(name).to_owned());
@@ -26,6 +26,7 @@ async fn records_outlive_updates_and_the_stack_itself() {
         "AccessMode=keys",
         "FanOut=true",
         "StreamShards=0",
+        "Intake=true",
         "Alarms=true",
         "Dashboard=true",
         "ProduceMemory=1024",
@@ -40,7 +41,9 @@ async fn records_outlive_updates_and_the_stack_itself() {
     let key = succeed(&mut stack.wadi(&["key", "create", "app", "--allow", "produce:kept"]));
     succeed(stack.wadi(&["produce", "kept"]).arg(sample_path()).env("WADI_KEY", key.trim()));
 
-    stack.update(&["AccessMode=iam", "FanOut=false"]);
+    let queue = stack.output("IntakeQueueUrl").to_owned();
+    stack.update(&["AccessMode=iam", "FanOut=false", "Intake=false"]);
+    call("sqs", "get_queue_attributes", json!({ "QueueUrl": queue, "AttributeNames": ["QueueArn"] }));
     assert_eq!(unsigned_statuses(&stack).await, [403; 4]);
     let twice = || sample().into_iter().chain(sample());
     assert!(succeed(&mut stack.wadi(&["consume", "kept", "--until-end"])).lines().eq(twice()), "records were lost");

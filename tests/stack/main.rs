@@ -14,6 +14,7 @@
 mod access;
 mod groups;
 mod harness;
+mod intake;
 mod lifecycle;
 mod maintenance;
 mod managed;
@@ -21,3 +22,4 @@ mod operating;
 mod push;
 mod records;
 mod roles;
+mod serve;

@@ -6,11 +6,13 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, RawPathParams};
+use axum::response::Response;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, header};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use wadi_api::topic::check_name;
 use wadi_api::{Error, Result, frame, json, limits};
@@ -20,19 +22,25 @@ use wadi_core::produce::IdempotencyToken;
 use crate::Config;
 use crate::access::{self, Action, Caller, KeyStore};
 use crate::body::{self, Media};
+use crate::memory::{BodyMemory, Reservation};
 use crate::routes::Route;
+
+/// About how many times its size a body takes while it is handled: as batches, or as records that were parsed.
+const FRAME_COPIES: usize = 2;
+const PARSED_COPIES: usize = 8;
 
 /// What one router's requests share.
 pub(crate) struct App {
     pub function: &'static str,
     pub config: Config,
+    memory: BodyMemory,
     keys: KeyStore,
     log: Log,
 }
 
 impl App {
     pub fn new(function: &'static str, log: Log, config: Config) -> Self {
-        Self { function, config, keys: KeyStore::new(log.env().clone()), log }
+        Self { function, memory: BodyMemory::new(config.body_memory), config, keys: KeyStore::new(log.env().clone()), log }
     }
 
     pub async fn admit(&self, head: &Parts) -> Result<Caller> {
@@ -57,6 +65,7 @@ pub(crate) struct Call {
     query: Vec<(&'static str, String)>,
     /// As sent, so perhaps compressed.
     body: Bytes,
+    reservation: Mutex<Reservation>,
 }
 
 /// A caller's text, fit for an error's detail.
@@ -95,8 +104,11 @@ impl Call {
         let params = RawPathParams::from_request_parts(&mut head, &()).await;
         let params = params.map_err(|_| Error::malformed("the path is not UTF-8"))?;
         let query = parse_query(head.uri.query().unwrap_or(""), route.query)?;
+        let most = body.size_hint().upper().unwrap_or(u64::MAX).min(limits::REQUEST_BYTES as u64);
+        let mut reservation = None;
+        app.memory.reserve(&mut reservation, most as usize)?;
         let body = body::read(app.log.env(), &head.headers, body).await?;
-        Ok(Self { app, caller, id, head, params, query, body })
+        Ok(Self { app, caller, id, head, params, query, body, reservation: Mutex::new(reservation) })
     }
 
     /// The log, if every name is valid and the caller may do this to each. With no names, to something.
@@ -165,7 +177,16 @@ impl Call {
 
     /// The body, decompressed.
     pub fn body(&self) -> Result<Bytes> {
-        body::decode(self.headers(), self.body.clone())
+        let body = body::decode(self.headers(), self.body.clone())?;
+        let copies = if self.media() == Media::Frame { FRAME_COPIES } else { PARSED_COPIES };
+        self.app.memory.reserve(&mut self.reservation.lock(), copies * body.len())?;
+        Ok(body)
+    }
+
+    /// Counts the reply against the server's memory, in place of the request.
+    pub async fn hold(&self, response: Response) -> Result<Response> {
+        self.reservation.lock().take();
+        self.app.memory.hold(response).await
     }
 
     /// The body, unless its media type says that it is not JSON.

@@ -1,6 +1,9 @@
 //! What a host tells the routers.
 
+use std::sync::Arc;
+
 use serde::Serialize;
+use wadi_intake::Intake;
 
 /// Who may call. It is not `Debug`, since it can hold a secret.
 #[derive(Clone)]
@@ -34,12 +37,17 @@ pub struct Config {
     pub cors_origins: Vec<String>,
     /// Whether the host passes bodies on as they come. A buffered Function URL does not.
     pub streaming: bool,
+    /// Takes async writes. Without it they are ordinary ones.
+    pub intake: Option<Arc<dyn Intake>>,
+    /// About how much memory the bodies of requests and replies may take together. Past it, the answer is 429.
+    pub body_memory: Option<usize>,
 }
 
 impl Config {
     /// For a host that buffers, with no CORS and every function at one address.
     pub fn new(access: Access) -> Self {
-        Self { access, endpoints: Endpoints::default(), cors_origins: Vec::new(), streaming: false }
+        let (endpoints, cors_origins) = Default::default();
+        Self { access, endpoints, cors_origins, streaming: false, intake: None, body_memory: None }
     }
 }
 

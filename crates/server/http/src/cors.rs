@@ -16,7 +16,7 @@ pub(crate) fn is_preflight(head: &Parts) -> bool {
 }
 
 pub(crate) fn preflight() -> Response {
-    let request_headers = "authorization, content-type, content-encoding, idempotency-key, last-event-id";
+    let request_headers = "authorization, content-type, content-encoding, idempotency-key, last-event-id, prefer";
     let headers = [
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT, PATCH, DELETE"),
         (header::ACCESS_CONTROL_ALLOW_HEADERS, request_headers),
@@ -27,6 +27,6 @@ pub(crate) fn preflight() -> Response {
 
 pub(crate) fn allow(headers: &mut HeaderMap, origin: HeaderValue) {
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-    headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after, x-request-id"));
+    headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("preference-applied, retry-after, wadi-pace-ms, x-request-id"));
     headers.insert(header::VARY, HeaderValue::from_static("origin"));
 }

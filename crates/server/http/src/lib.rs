@@ -11,6 +11,7 @@ mod cors;
 mod fetch;
 mod groups;
 mod listing;
+mod memory;
 mod problem;
 mod produce;
 mod reply;

@@ -29,3 +29,9 @@ pub(crate) fn created(value: &impl Serialize) -> Response {
 pub(crate) fn no_content() -> Response {
     StatusCode::NO_CONTENT.into_response()
 }
+
+/// Tells the caller how often to call.
+pub(crate) fn paced(mut response: Response, pace_ms: u64) -> Response {
+    response.headers_mut().insert(wadi_api::topic::PACE_HEADER, pace_ms.into());
+    response
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use wadi_api::limits;
 use wadi_core::Options;
 
 const GRACE_SECONDS: RangeInclusive<i64> = 1..=86_400;
@@ -16,6 +17,9 @@ pub struct Config {
     /// Otherwise IAM guards the URLs.
     pub uses_keys: bool,
     pub grace_ms: i64,
+    pub pace_ms: u64,
+    /// Above one only on Managed Instances.
+    pub concurrency: usize,
     /// Set for the functions that register the deployment, and raise its level to at least this.
     pub format_level: Option<u32>,
     /// The value of the metrics' one dimension. Without it there are no metrics.
@@ -51,6 +55,10 @@ impl Config {
                 1000 * seconds.ok_or_else(|| format!("WADI_GRACE_SECONDS must be 1 to 86400, not {text:?}"))?
             }
         };
+        let pace = |text: String| {
+            let pace_ms = text.parse().ok().filter(|pace_ms| *pace_ms <= limits::PACE_MS);
+            pace_ms.ok_or_else(|| format!("WADI_PACE_MS must be 0 to {}, not {text:?}", limits::PACE_MS))
+        };
         let level =
             |text: String| text.parse().map_err(|_| format!("WADI_FORMAT_LEVEL must be a number, not {text:?}"));
         Ok(Self {
@@ -60,6 +68,8 @@ impl Config {
             express_buckets: express_buckets(&variable("WADI_EXPRESS_BUCKETS").unwrap_or_default())?,
             uses_keys,
             grace_ms,
+            pace_ms: variable("WADI_PACE_MS").map_or(Ok(0), pace)?,
+            concurrency: variable("AWS_LAMBDA_MAX_CONCURRENCY").and_then(|text| text.parse().ok()).unwrap_or(1),
             metrics_stack: variable("WADI_METRICS_STACK"),
         })
     }
@@ -93,6 +103,8 @@ mod tests {
             express_buckets: Vec::new(),
             uses_keys: false,
             grace_ms: 600_000,
+            pace_ms: 0,
+            concurrency: 1,
             format_level: None,
             metrics_stack: None,
         };
@@ -113,6 +125,8 @@ mod tests {
             ("WADI_ACCESS", None),
             ("WADI_ACCESS", Some("none")),
             ("WADI_FORMAT_LEVEL", Some("newest")),
+            ("WADI_PACE_MS", Some("1s")),
+            ("WADI_PACE_MS", Some("60001")),
             ("WADI_GRACE_SECONDS", Some("0")),
             ("WADI_GRACE_SECONDS", Some("10m")),
             ("WADI_GRACE_SECONDS", Some("9223372036854775807")),

@@ -39,7 +39,10 @@ impl Instance {
             express: config.express_buckets.iter().map(|name| Store::Aws(&aws, name)).collect(),
             metrics: metrics.clone(),
         };
-        let log = host.open(Options { grace_ms: config.grace_ms, ..Options::default() })?;
+        // A held write takes up one of the instance's places, and some must be left for the writes that release it.
+        let held_writes_max = config.concurrency * 3 / 4;
+        let Config { grace_ms, pace_ms, .. } = config;
+        let log = host.open(Options { grace_ms, pace_ms, held_writes_max, ..Options::default() })?;
         Ok(Self { log, aws, config, metrics })
     }
 

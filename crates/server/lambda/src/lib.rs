@@ -10,7 +10,7 @@ mod logs;
 mod metrics;
 mod url;
 
-pub use config::required;
+pub use config::{optional, required};
 pub use instance::Instance;
 pub use lambda_runtime::Error;
-pub use url::serve;
+pub use url::{serve, serve_with};

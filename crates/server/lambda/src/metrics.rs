@@ -31,6 +31,7 @@ fn describe(metric: Metric) -> (&'static str, &'static str, Kind) {
         Metric::BytesOut => ("BytesOut", "Bytes", Kind::Total),
         Metric::Holes => ("Holes", "Count", Kind::Total),
         Metric::Throttles => ("Throttles", "Count", Kind::Total),
+        Metric::DeadLetters => ("DeadLetters", "Count", Kind::Total),
         Metric::MergeLagMs => ("MergeLag", "Milliseconds", Kind::Lag),
         Metric::BridgeLagMs => ("BridgeLag", "Milliseconds", Kind::Lag),
         Metric::GroupLagRecords => ("GroupLag", "Count", Kind::Lag),

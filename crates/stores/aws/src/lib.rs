@@ -1,4 +1,4 @@
-//! S3 and DynamoDB stores.
+//! S3 and DynamoDB stores, and the intake's SQS queue.
 //!
 //! Each call is sent once, and the log repeats those that are safe to repeat. The SDK's own retries are off. They
 //! would hide that an earlier attempt at a write may have landed, and they do not cover a download that breaks off.
@@ -9,10 +9,12 @@
 //! | S3 delete, for each 1,000 keys | 8 s |
 //! | DynamoDB read | 4 s |
 //! | DynamoDB write | 5 s |
+//! | SQS send | 5 s |
 
 mod dynamo;
 mod failure;
 mod s3;
+mod sqs;
 
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ pub use aws_config::SdkConfig;
 use aws_config::timeout::TimeoutConfig;
 pub use dynamo::DynamoTable;
 pub use s3::S3Store;
+pub use sqs::SqsIntake;
 
 /// The Region, credentials and endpoint, from wherever the AWS CLI would find them.
 pub async fn load_config() -> SdkConfig {

@@ -1,7 +1,7 @@
 //! Routes that manage topics.
 
 use axum::response::Response;
-use wadi_api::topic::{AlterOptions, TopicSettings};
+use wadi_api::topic::{AlterOptions, TopicOptions};
 use wadi_api::{Code, Error, Result};
 use wadi_core::Log;
 
@@ -11,7 +11,7 @@ use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
     let all = call.permit_anyone().list_topics().await?;
-    let seen = all.iter().filter(|topic| call.caller.may_see_topic(&topic.name)).map(|topic| topic.summary());
+    let seen = all.iter().filter(|topic| call.caller.may_see_topic(&topic.name)).map(|topic| call.permit_anyone().summary(topic));
     Ok(listing::page(&call, "topics", &seen.collect::<Vec<_>>(), |topic| &topic.name))
 }
 
@@ -27,9 +27,9 @@ pub(super) async fn describe(call: Call) -> Result<Response> {
 pub(super) async fn create(call: Call) -> Result<Response> {
     let topic = call.param("topic");
     let log = call.permit(Action::Admin, [topic])?;
-    let settings: TopicSettings = call.json()?;
+    let settings: TopicOptions = call.json()?;
     permit_peers(&call, log, topic, &settings).await?;
-    let (described, is_new) = log.create_topic(topic, &settings).await.map_err(in_doubt_if_throttled)?;
+    let (described, is_new) = log.create_topic_with(topic, &settings).await.map_err(in_doubt_if_throttled)?;
     Ok(if is_new { reply::created(&described) } else { reply::json(&described) })
 }
 
@@ -37,9 +37,9 @@ pub(super) async fn alter(call: Call) -> Result<Response> {
     let topic = call.param("topic");
     let log = call.permit(Action::Admin, [topic])?;
     let options = AlterOptions { force: call.flag("force")?, dry_run: call.flag("dry_run")? };
-    let settings: TopicSettings = call.json()?;
+    let settings: TopicOptions = call.json()?;
     permit_peers(&call, log, topic, &settings).await?;
-    Ok(reply::json(&log.alter_topic(topic, &settings, options).await.map_err(in_doubt_if_throttled)?))
+    Ok(reply::json(&log.alter_topic_with(topic, &settings, options).await.map_err(in_doubt_if_throttled)?))
 }
 
 pub(super) async fn delete(call: Call) -> Result<Response> {
@@ -62,7 +62,7 @@ fn in_doubt_if_throttled(error: Error) -> Error {
 }
 
 /// Co-partitioned topics change together, so the caller needs rights on the set that the topic is in or joins.
-async fn permit_peers(call: &Call, log: &Log, name: &str, settings: &TopicSettings) -> Result<()> {
+async fn permit_peers(call: &Call, log: &Log, name: &str, settings: &TopicOptions) -> Result<()> {
     if call.caller.may(Action::Admin, "*") {
         return Ok(());
     }

@@ -36,17 +36,29 @@ async fn one(call: Call) -> Result<Response> {
     }
     let replies = log.fetch(&request).await?;
     replies[0].result.as_ref().map_err(Clone::clone)?;
-    if call.accepts_frames() {
-        return Ok(write::fetched(&call, replies, &request, format));
-    }
-    Ok(reply::of(StatusCode::OK, reply::JSON, write::one_partition(&replies[0], &request, format)?))
+    let response = match call.accepts_frames() {
+        true => write::fetched(&call, replies, &request, format),
+        false => reply::of(StatusCode::OK, reply::JSON, write::one_partition(&replies[0], &request, format)?),
+    };
+    with_records(&call, response, [call.param("topic")]).await
+}
+
+/// Finishes a reply that carries records of these topics.
+pub(crate) async fn with_records<'a>(
+    call: &Call,
+    response: Response,
+    topics: impl IntoIterator<Item = &'a str>,
+) -> Result<Response> {
+    let response = call.hold(response).await?;
+    Ok(reply::paced(response, call.permit_anyone().shortest_pace_ms(topics).await))
 }
 
 async fn many(call: Call) -> Result<Response> {
     let (request, format) = request::from_body(&call)?;
     let log = call.permit(Action::Consume, request.partitions.iter().map(|one| one.topic.as_str()))?;
     let replies = log.fetch(&request).await?;
-    Ok(write::fetched(&call, replies, &request, format))
+    let topics: Vec<&str> = request.partitions.iter().map(|one| one.topic.as_str()).collect();
+    with_records(&call, write::fetched(&call, replies, &request, format), topics).await
 }
 
 async fn offsets(call: Call) -> Result<Response> {

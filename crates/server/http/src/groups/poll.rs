@@ -11,7 +11,7 @@ use wadi_groups::{Groups, Polled};
 use super::{permit, permit_topics};
 use crate::access::Action;
 use crate::call::Call;
-use crate::fetch::{open_partition, write_error};
+use crate::fetch::{open_partition, with_records, write_error};
 use crate::{problem, reply};
 
 /// Leaves room in Lambda's reply for the cursor, the assignment and errors.
@@ -24,10 +24,11 @@ struct Standing<'a> {
     #[serde(flatten)]
     membership: Membership,
     lost: &'a [Partitions],
+    more: bool,
 }
 
 fn standing(polled: &Polled) -> Standing<'_> {
-    Standing { membership: polled.membership(), lost: &polled.lost }
+    Standing { membership: polled.membership(), lost: &polled.lost, more: polled.has_more() }
 }
 
 pub(super) async fn poll(call: Call) -> Result<Response> {
@@ -41,11 +42,13 @@ pub(super) async fn poll(call: Call) -> Result<Response> {
     for error in polled.partitions.iter_mut().filter_map(|reply| reply.result.as_mut().err()) {
         *error = problem::finish_part(error.clone(), &call.id);
     }
-    if !call.accepts_frames() {
-        return Ok(reply::of(StatusCode::OK, reply::JSON, to_json(&call, polled, &poll)));
-    }
-    polled.limit_records();
-    Ok(reply::of(StatusCode::OK, frame::MEDIA_TYPE, frame::encode_fetched(&polled.partitions, &standing(&polled))))
+    let response = if call.accepts_frames() {
+        polled.limit_records();
+        reply::of(StatusCode::OK, frame::MEDIA_TYPE, frame::encode_fetched(&polled.partitions, &standing(&polled)))
+    } else {
+        reply::of(StatusCode::OK, reply::JSON, to_json(&call, polled, &poll))
+    };
+    with_records(&call, response, Vec::from_iter(poll.topics.iter().map(String::as_str))).await
 }
 
 fn to_json(call: &Call, mut polled: Polled, poll: &Poll) -> Vec<u8> {

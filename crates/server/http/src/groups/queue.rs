@@ -50,7 +50,8 @@ pub(super) async fn receive(call: Call) -> Result<Response> {
     let receive: Receive = call.json()?;
     let queue = open(&call, &service, name).await?;
     let mut out = b"{\"records\":[".to_vec();
-    for (index, delivered) in service.receive(&queue, &receive).await?.iter().enumerate() {
+    let (records, more) = service.receive_with_more(&queue, &receive).await?;
+    for (index, delivered) in records.iter().enumerate() {
         let Delivered { partition, record, deliveries, receipt } = delivered;
         out.extend_from_slice(if index == 0 { b"{\"topic\":" } else { b",{\"topic\":" });
         write_text(&mut out, queue.topic());
@@ -60,8 +61,10 @@ pub(super) async fn receive(call: Call) -> Result<Response> {
         out.push(b'}');
     }
     let lock_ms = receive.lock_ms.unwrap_or(queue.summary().lock_ms);
-    out.extend_from_slice(format!("],\"lock_ms\":{lock_ms}}}\n").as_bytes());
-    Ok(reply::of(StatusCode::OK, reply::JSON, out))
+    out.extend_from_slice(format!("],\"lock_ms\":{lock_ms},\"more\":{more}}}\n").as_bytes());
+    // The records are locked by now, so this reply is never refused for want of memory.
+    let pace_ms = call.permit_anyone().shortest_pace_ms([queue.topic()]).await;
+    Ok(reply::paced(reply::of(StatusCode::OK, reply::JSON, out), pace_ms))
 }
 
 pub(super) async fn settle(call: Call) -> Result<Response> {

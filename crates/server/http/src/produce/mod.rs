@@ -1,5 +1,6 @@
 //! The produce function.
 
+mod intake;
 mod rest_proxy;
 
 use axum::response::Response;
@@ -18,9 +19,9 @@ use crate::{problem, reply};
 
 pub(crate) fn routes() -> Vec<Route> {
     let own = [
-        Route::new(Method::POST, "/v1/topics/{topic}/records", records),
-        Route::new(Method::POST, "/v1/records", records),
-        Route::new(Method::POST, "/v1/appends", appends),
+        Route::new(Method::POST, "/v1/topics/{topic}/records", records).with_query(intake::QUERY),
+        Route::new(Method::POST, "/v1/records", records).with_query(intake::QUERY),
+        Route::new(Method::POST, "/v1/appends", appends).with_query(intake::QUERY),
         Route::new(Method::POST, "/v1/producers", start_producer),
         Route::new(Method::GET, "/v1/topics/{topic}/routing", routing),
     ];
@@ -34,10 +35,28 @@ async fn records(call: Call) -> Result<Response> {
     let token = call.token(&body)?;
     let append = parse_append(&call, &body, topic)?;
     let log = call.permit(Action::Produce, append.topics())?;
-    Ok(reply::json(&match token {
+    // The intake cannot write just once, so a key asks for more than it gives.
+    if token.is_none()
+        && let Some(accepted) = intake::offer(&call, log, &append).await?
+    {
+        return Ok(accepted);
+    }
+    let is_async = intake::is_async(&call)?;
+    let written = match token {
         Some(token) => log.produce_once(&append, token).await?,
         None => log.produce(&append).await?,
-    }))
+    };
+    let accepted = is_async.then(|| written.batches.iter().map(|batch| batch.count as usize).sum());
+    Ok(reply::paced(reply::json(&Produced { written, accepted }), log.shortest_pace_ms(append.topics()).await))
+}
+
+#[derive(Serialize)]
+struct Produced {
+    #[serde(flatten)]
+    written: ProduceReply,
+    /// So that the sender of an async write reads both kinds of reply alike.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    accepted: Option<usize>,
 }
 
 /// Reads records in any of their three forms. `topic` is the one in the path, if any.
@@ -108,14 +127,18 @@ async fn appends(call: Call) -> Result<Response> {
     if call.media() != Media::Frame {
         return Err(unsupported(call.headers(), frame::MEDIA_TYPE));
     }
+    // Record batches never go to the intake, but a bad flag is still refused.
+    intake::is_async(&call)?;
     let appends = frame::decode_appends(&call.body()?)?;
-    let log = call.permit(Action::Produce, appends.iter().flat_map(Append::topics).collect::<Vec<_>>())?;
+    let topics: Vec<&str> = appends.iter().flat_map(Append::topics).collect();
+    let log = call.permit(Action::Produce, topics.iter().copied())?;
     let results = log.produce_each(&appends).await;
     let outcome = |result| match result {
         Ok(written) => Outcome::Written(written),
         Err(error) => Outcome::Failed { error: problem::finish_part(error, &call.id) },
     };
-    Ok(reply::json(&Outcomes { results: results.into_iter().map(outcome).collect() }))
+    let response = reply::json(&Outcomes { results: results.into_iter().map(outcome).collect() });
+    Ok(reply::paced(response, log.shortest_pace_ms(topics).await))
 }
 
 async fn start_producer(call: Call) -> Result<Response> {
@@ -132,5 +155,5 @@ async fn start_producer(call: Call) -> Result<Response> {
 async fn routing(call: Call) -> Result<Response> {
     let topic = call.param("topic");
     let log = call.permit(Action::Produce, [topic])?;
-    Ok(reply::json(&log.in_time(log.reload_topic_for_produce(topic)).await?.summary()))
+    Ok(reply::json(&log.summary(&*log.in_time(log.reload_topic_for_produce(topic)).await?)))
 }

@@ -12,6 +12,7 @@ use wadi_api::produce::Append;
 use wadi_api::{Error, NewRecord, Result, json, limits};
 use wadi_core::produce::Placement;
 
+use super::intake;
 use crate::access::Action;
 use crate::call::Call;
 use crate::problem::REST_PROXY_JSON;
@@ -34,10 +35,10 @@ pub(super) fn routes() -> Vec<Route> {
     let (full, short) = (|call| produce(call, Answer::EveryRecord), |call| produce(call, Answer::LastRecord));
     vec![
         Route::new(Method::GET, "/topics", list),
-        Route::new(Method::POST, "/topics/{topic}", full),
-        Route::new(Method::POST, "/topics/{topic}/partitions/{partition}", full),
-        Route::new(Method::POST, "/short/topics/{topic}", short),
-        Route::new(Method::POST, "/short/topics/{topic}/partitions/{partition}", short),
+        Route::new(Method::POST, "/topics/{topic}", full).with_query(intake::QUERY),
+        Route::new(Method::POST, "/topics/{topic}/partitions/{partition}", full).with_query(intake::QUERY),
+        Route::new(Method::POST, "/short/topics/{topic}", short).with_query(intake::QUERY),
+        Route::new(Method::POST, "/short/topics/{topic}/partitions/{partition}", short).with_query(intake::QUERY),
     ]
 }
 
@@ -97,6 +98,9 @@ async fn produce(call: Call, answer: Answer) -> Result<Response> {
     let log = call.permit(Action::Produce, [topic])?;
     super::refuse_idempotency_key(&call)?;
     let append = Append::records(topic, read_records(&call)?);
+    if let Some(accepted) = intake::offer(&call, log, &append).await? {
+        return Ok(accepted);
+    }
     let placements = log.produce_placed(&append).await?;
     let skipped = match answer {
         Answer::EveryRecord => 0,

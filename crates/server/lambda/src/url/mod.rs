@@ -23,19 +23,28 @@ use self::reply::UrlReply;
 use crate::Instance;
 use crate::config::optional;
 
+type Routes = fn(Log, Config) -> Router;
+type Adjust = fn(&Instance, &mut Config);
+
 /// Starts an instance, and answers with the routes of one function, such as [`wadi_http::produce`].
 ///
 /// The future is boxed so that it is compiled here once, and not again in every function.
-pub fn serve(routes: fn(Log, Config) -> Router) -> LocalBoxFuture<'static, Result<(), crate::Error>> {
-    Box::pin(start_and_serve(routes))
+pub fn serve(routes: Routes) -> LocalBoxFuture<'static, Result<(), crate::Error>> {
+    serve_with(routes, |_, _| ())
 }
 
-async fn start_and_serve(routes: fn(Log, Config) -> Router) -> Result<(), crate::Error> {
+/// The same, for a function that adds to the configuration. The others then link none of what it adds.
+pub fn serve_with(routes: Routes, adjust: Adjust) -> LocalBoxFuture<'static, Result<(), crate::Error>> {
+    Box::pin(start_and_serve(routes, adjust))
+}
+
+async fn start_and_serve(routes: Routes, adjust: Adjust) -> Result<(), crate::Error> {
     let instance = Arc::new(Instance::start().await?);
     let mut config = Config::new(if instance.config.uses_keys { Access::Keys } else { Access::Open });
     config.endpoints.produce = optional("WADI_PRODUCE_URL");
     config.endpoints.fetch = optional("WADI_FETCH_URL");
     config.endpoints.groups = optional("WADI_GROUPS_URL");
+    adjust(&instance, &mut config);
     let routes = routes(instance.log.clone(), config);
     let handler = service_fn(move |LambdaEvent { payload, context }: LambdaEvent<UrlEvent>| {
         let (instance, routes) = (instance.clone(), routes.clone());

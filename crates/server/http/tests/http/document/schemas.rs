@@ -7,7 +7,7 @@ use schemars::generate::{SchemaGenerator, SchemaSettings};
 use schemars::transform::RecursiveTransform;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use wadi_api::produce::{ProduceReply, ProducerId, StartProducer};
+use wadi_api::produce::{Accepted, ProduceReply, ProducerId, StartProducer};
 use wadi_api::topic::{Altered, TopicConfig, TopicDescription, TopicSummary};
 use wadi_api::transaction::Upload;
 use wadi_api::{Error, group, limits, queue};
@@ -68,7 +68,8 @@ fn replies() -> Map<String, Value> {
     let mut schemas = schemas! {
         SchemaSettings::draft2020_12().for_serialize(),
         Error, TopicSummary, TopicDescription, Altered, ProducerId, ProduceReply, Upload, Membership, Committed, Offsets,
-        GroupSummary, GroupDescription, ResetReply, ClassicView, ClassicVersion, QueueSummary, QueueDescription, Settled
+        GroupSummary, GroupDescription, ResetReply, ClassicView, ClassicVersion, QueueSummary, QueueDescription, Settled,
+        Accepted
     };
     schemas["Error"]["description"] = "What went wrong, with the values that a program needs in order to act.".into();
     // An optional field of a reply is left out, and never null.
@@ -98,6 +99,7 @@ fn rules() -> Vec<(&'static str, &'static str, Value)> {
         (CONFIGS, "retention_ms", retention.clone()),
         (CONFIGS, "retention_bytes", retention),
         (CONFIGS, "tombstone_retention_ms", json!({"minimum": 0})),
+        (CONFIGS, "pace_ms", range(0, limits::PACE_MS)),
         ("ProducerId", "id", range(0, 2 * ProducerId::NAMED - 1)),
         ("Offset", "offset", range(0, i64::MAX as u64)),
         ("Poll", "topics", json!({"minItems": 1, "maxItems": limits::GROUP_TOPICS})),

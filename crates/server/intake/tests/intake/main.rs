@@ -1,0 +1,4 @@
+mod dead_letters;
+mod messages;
+mod simulation;
+mod support;
