@@ -8,6 +8,7 @@ mod connection;
 mod exit;
 mod output;
 mod parse;
+mod server;
 mod stack;
 mod stores;
 

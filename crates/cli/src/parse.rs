@@ -32,6 +32,12 @@ pub fn lease(text: &str) -> Result<Duration, String> {
     LEASE_MS.contains(&(lease.as_millis() as u64)).then_some(lease).ok_or_else(|| "it must be 1s to 1h".into())
 }
 
+/// A duration of up to a minute, or a bare 0.
+pub fn pace(text: &str) -> Result<Duration, String> {
+    let pace = duration(text)?;
+    (pace.as_millis() as u64 <= wadi_api::limits::PACE_MS).then_some(pace).ok_or_else(|| "the most is 1m".into())
+}
+
 /// `4096`, `64KiB`, `1.5 GB`.
 pub fn size(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));

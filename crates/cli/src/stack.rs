@@ -13,6 +13,8 @@ pub struct Stack {
     pub express_buckets: Vec<String>,
     /// If it has fan-out.
     pub stream: Option<String>,
+    /// If it has an intake.
+    pub intake_url: Option<String>,
     /// Otherwise it uses IAM.
     pub uses_keys: bool,
 }
@@ -56,6 +58,7 @@ impl Stack {
             table: output("TableName")?,
             express_buckets,
             stream,
+            intake_url: output("IntakeQueueUrl").ok(),
             uses_keys,
         })
     }

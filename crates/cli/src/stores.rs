@@ -1,6 +1,6 @@
 //! The options of commands that open the stores themselves.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -24,21 +24,31 @@ pub struct StoreOptions {
     pub table: Option<String>,
 }
 
+/// Each store is the one named here, else that of `--stack`, else the one in `data`, which is made if it is missing.
+pub async fn host<'a>(
+    connection: &'a Connection,
+    bucket: &'a Option<String>,
+    table: &'a Option<String>,
+    express_buckets: &'a [String],
+    data: &'a Path,
+) -> Result<Host<'a>> {
+    let stack = connection.stack().await?;
+    let store = async |name: Option<&'a String>| match name {
+        Some(name) => Store::Aws(connection.aws().await, name),
+        None => Store::Directory(data),
+    };
+    let mut express = Vec::new();
+    for name in stack.map_or(express_buckets, |stack| &stack.express_buckets) {
+        express.push(store(Some(name)).await);
+    }
+    let objects = store(bucket.as_ref().or(stack.map(|stack| &stack.bucket))).await;
+    let table = store(table.as_ref().or(stack.map(|stack| &stack.table))).await;
+    Ok(Host { objects, table, express, metrics: Arc::new(NoMetrics) })
+}
+
 impl StoreOptions {
-    /// Each store is the one named here, else that of `--stack`, else the embedded one, which is made if it is missing.
     pub async fn host<'a>(&'a self, connection: &'a Connection) -> Result<Host<'a>> {
-        let stack = connection.stack().await?;
-        let store = async |name: Option<&'a String>| match name {
-            Some(name) => Store::Aws(connection.aws().await, name),
-            None => Store::Directory(&self.data),
-        };
-        let mut express = Vec::new();
-        for name in stack.iter().flat_map(|stack| &stack.express_buckets) {
-            express.push(store(Some(name)).await);
-        }
-        let objects = store(self.bucket.as_ref().or(stack.map(|stack| &stack.bucket))).await;
-        let table = store(self.table.as_ref().or(stack.map(|stack| &stack.table))).await;
-        Ok(Host { objects, table, express, metrics: Arc::new(NoMetrics) })
+        host(connection, &self.bucket, &self.table, &[], &self.data).await
     }
 
     /// The same, for a command that would find nothing wrong with an empty directory of its own making.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use wadi_api::{Error, limits};
-use wadi_cost::{Bill, Prices, Tier, Workload};
+use wadi_cost::{Bill, Prices, Reading, Tier, Via, Workload};
 
 use crate::{parse, terminal};
 
@@ -18,9 +18,21 @@ pub struct Args {
     /// Bytes written each second, after compression, such as 10MB
     #[arg(long, required_unless_present = "print_prices", value_parser = rate, value_name = "SIZE")]
     rate: Option<u64>,
-    /// The size of a produce request. The default is what the client gathers in its 100 ms of linger
+    /// The size of a produce request. The default is what each producer gathers in one pace, or in 100 ms at a pace of 0
     #[arg(long, value_parser = request_size, value_name = "SIZE")]
     request_size: Option<u64>,
+    /// The topic's pace. The default is a stack's
+    #[arg(long, default_value = "1s", value_parser = parse::pace, value_name = "DURATION")]
+    pace: Duration,
+    /// Processes that share the writing, each with requests of its own
+    #[arg(long, default_value_t = 1, value_parser = one_to(u32::MAX), value_name = "N")]
+    producers: u32,
+    /// How writes reach the log: functions, intake or serve
+    #[arg(long, default_value = "functions", value_parser = parse::named::<Via>, value_name = "WAY")]
+    via: Via,
+    /// Every request has an Idempotency-Key
+    #[arg(long)]
+    idempotency_keys: bool,
     /// The size of a record, which decides how many partitions a small request touches
     #[arg(long, default_value = "1KB", value_parser = request_size, value_name = "SIZE")]
     record_size: u64,
@@ -39,12 +51,27 @@ pub struct Args {
     /// Processes that share each consumer's partitions
     #[arg(long, default_value_t = 1, value_parser = one_to(limits::PARTITIONS), value_name = "N")]
     members: u32,
+    /// Each consumer is a group, with commits and heartbeats. That is assumed if it has several members
+    #[arg(long, group = "reading")]
+    group: bool,
+    /// Each consumer is a queue, and its members are workers
+    #[arg(long, group = "reading")]
+    queue: bool,
+    /// Each consumer is a subscriber, through Kinesis
+    #[arg(long, group = "reading")]
+    fanout: bool,
     /// How long records are kept
     #[arg(long, default_value = "7d", value_parser = parse::duration, value_name = "DURATION")]
     retention: Duration,
-    /// Clients reach Wadi through a NAT gateway
-    #[arg(long)]
+    /// Clients are in a private subnet, and reach the functions through a NAT gateway. `--via serve` needs none
+    #[arg(long, visible_alias = "private-subnet")]
     nat: bool,
+    /// The clients of `--via serve` are spread over three zones, and not all in the task's
+    #[arg(long)]
+    cross_zone: bool,
+    /// Consumers are outside the Region
+    #[arg(long)]
+    out_of_region: bool,
     /// A TOML file of prices that replace the built-in ones
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
@@ -73,10 +100,18 @@ pub fn run(args: Args) -> Result<()> {
     let Some(rate) = args.rate else { return terminal::write_out(wadi_cost::PRICES.as_bytes()) };
     ensure!(args.journals <= args.partitions, Error::invalid("--journals cannot be more than --partitions"));
     let prices = args.prices.as_deref().map_or_else(|| Ok(Prices::default()), read_prices)?;
-    let lingered = (rate / 10).clamp(args.record_size, limits::REQUEST_BYTES as u64);
+    let reading = match args {
+        Args { queue: true, .. } => Reading::Queue,
+        Args { fanout: true, .. } => Reading::FanOut,
+        Args { group: true, .. } | Args { members: 2.., .. } => Reading::Group,
+        _ => Reading::Fetch,
+    };
     let workload = Workload {
         bytes_per_second: rate as f64,
-        request_bytes: args.request_size.unwrap_or(lingered) as f64,
+        producers: args.producers,
+        pace_seconds: args.pace.as_secs_f64(),
+        via: args.via,
+        idempotency_keys: args.idempotency_keys,
         record_bytes: args.record_size as f64,
         partitions: args.partitions,
         journals: args.journals,
@@ -84,8 +119,17 @@ pub fn run(args: Args) -> Result<()> {
         consumers: args.consumers,
         members: args.members,
         retention_seconds: args.retention.as_secs_f64(),
+        reading,
         nat: args.nat,
+        cross_zone: args.cross_zone,
+        out_of_region: args.out_of_region,
+        ..Workload::default()
     };
+    let workload = match args.request_size {
+        Some(bytes) => Workload { request_bytes: bytes as f64, ..workload },
+        None => workload.gathered(),
+    };
+    let waiting = wadi_cost::caller_waiting(&workload, &prices);
     let wadi = wadi_cost::monthly(&workload, &prices);
     let (others, advice) = (wadi_cost::alternatives(&workload, &prices), wadi_cost::advice(&workload, &prices));
     if args.json {
@@ -93,6 +137,8 @@ pub fn run(args: Args) -> Result<()> {
             "workload": workload,
             "prices": { "as_of": prices.as_of, "region": prices.region },
             "wadi": wadi,
+            "caller_waiting_dollars": waiting,
+            "recommendation": wadi_cost::recommend(&workload, &prices),
             "alternatives": others,
             "advice": advice,
         }));
@@ -105,6 +151,9 @@ pub fn run(args: Args) -> Result<()> {
         terminal::safe(&prices.region)
     )?;
     print_bills(&wadi, &others)?;
+    if rate > 0 {
+        outln!("\nBeside the total, Lambda functions that write pay ${} to wait for their replies.", money(waiting))?;
+    }
     advice.iter().try_for_each(|sentence| outln!("\n{sentence}"))
 }
 

@@ -1,29 +1,25 @@
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::value_parser;
 use wadi_client::Client;
-use wadi_gateway::{Access, Address, Config, Gateway, Tls};
+use wadi_gateway::{Access, Address, Config, Gateway};
 
 use crate::connection::Connection;
+use crate::server::flags::{self, TlsOptions};
 use crate::{exit, parse};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The address to listen on. Any but loopback needs TLS and --sasl, or --allow-insecure
-    #[arg(long, default_value = "127.0.0.1:9092", value_parser = address, value_name = "ADDRESS")]
+    #[arg(long, default_value = "127.0.0.1:9092", value_parser = flags::address, value_name = "ADDRESS")]
     listen: SocketAddr,
     /// Where clients are told to connect [default: the address that each one used]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<Address>,
-    /// A PEM file with the gateway's certificate, then the rest of its chain
-    #[arg(long, requires = "tls_key", value_name = "FILE")]
-    tls_cert: Option<PathBuf>,
-    /// A PEM file with the certificate's private key
-    #[arg(long, requires = "tls_cert", value_name = "FILE")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsOptions,
     /// Require SASL/PLAIN with a Wadi key as the password. Each client then has its key's rights
     #[arg(long)]
     sasl: bool,
@@ -36,11 +32,6 @@ pub struct Args {
     /// Refuse connections beyond this many
     #[arg(long, default_value_t = 512, value_parser = value_parser!(u32).range(1..), value_name = "N")]
     max_connections: u32,
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let found = text.to_socket_addrs().into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
-    found.ok_or("an address looks like 127.0.0.1:9092")
 }
 
 fn linger(text: &str) -> Result<Duration, String> {
@@ -58,10 +49,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         Access::shared(connection.client().await?)
     };
     let mut config = Config::new(access);
-    if let Some((cert, key)) = args.tls_cert.zip(args.tls_key) {
-        let tls = Tls::from_pem(&read(&cert)?, &read(&key)?);
-        config.tls = Some(tls.with_context(|| format!("cannot use {} and {}", cert.display(), key.display()))?);
-    }
+    config.tls = args.tls.load()?;
     let protocol = match (args.sasl, config.tls.is_some()) {
         (false, false) => "PLAINTEXT",
         (false, true) => "SSL",
@@ -77,8 +65,4 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     note!("Kafka clients can connect to {} with security.protocol={protocol}", gateway.address());
     gateway.serve(stop).await;
     Ok(())
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -13,6 +13,7 @@ mod group;
 mod key;
 mod produce;
 mod queue;
+mod serve;
 mod skew;
 mod subscribe;
 mod topic;
@@ -37,6 +38,8 @@ pub struct WithJson<A: clap::Subcommand> {
 pub enum Command {
     /// Run every function in this process, with no AWS account
     Dev(dev::Args),
+    /// Serve a deployment's stores from this process, over HTTP and Kafka's protocol
+    Serve(serve::Args),
     /// Create, inspect, change and delete topics
     Topic(topic::Args),
     /// Write a file, or stdin, to a topic
@@ -77,6 +80,7 @@ impl Command {
     pub async fn run(self, connection: &Connection) -> Result<()> {
         match self {
             Self::Dev(args) => dev::run(args, connection).await,
+            Self::Serve(args) => serve::run(args, connection).await,
             Self::Topic(args) => topic::run(args, connection).await,
             Self::Produce(args) => produce::run(args, connection).await,
             Self::Consume(args) => consume::run(args, connection).await,

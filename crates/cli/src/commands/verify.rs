@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use wadi_api::fetch::{FetchRequest, PartitionReply};
 use wadi_api::produce::{Append, ProduceReply, ProducerId, StartProducer};
 use wadi_api::topic::{Tier, TopicSettings};
-use wadi_client::Client;
+use wadi_client::{Client, ClientBuilder};
 use wadi_verify::{Plan, Target, TopicPlan, Workload, check};
 
 use crate::connection::Connection;
@@ -32,31 +32,52 @@ pub struct Args {
     /// Write every operation to this file, as JSON
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
+    /// Send about half the calls to this second address of the same deployment, such as a `wadi serve`
+    #[arg(long, value_name = "URL")]
+    also: Option<String>,
 }
 
 /// Makes one attempt for each call, so that the checker sees every outcome.
-struct Deployment(Client);
+struct Deployment {
+    clients: Vec<Client>,
+    /// An idempotency key belongs to its caller, so a repeat under another identity would be a second write.
+    is_one_caller: bool,
+}
+
+impl Deployment {
+    fn any(&self) -> &Client {
+        &self.clients[self.clients[0].random() as usize % self.clients.len()]
+    }
+}
 
 #[async_trait]
 impl Target for Deployment {
     async fn produce(&self, append: &Append, idempotency_key: Option<&str>) -> wadi_api::Result<ProduceReply> {
         match idempotency_key {
-            Some(key) => self.0.append_with_key(key, append).await,
-            None => self.0.append(append).await,
+            Some(key) if self.is_one_caller => self.any().append_with_key(key, append).await,
+            Some(key) => self.clients[0].append_with_key(key, append).await,
+            None => self.any().append(append).await,
         }
     }
 
     async fn start_producer(&self, start: &StartProducer) -> wadi_api::Result<ProducerId> {
-        self.0.start_producer(start).await
+        self.any().start_producer(start).await
     }
 
     async fn fetch(&self, request: &FetchRequest) -> wadi_api::Result<Vec<PartitionReply>> {
-        self.0.fetch(request).await
+        self.any().fetch(request).await
     }
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let client = connection.client().await?;
+    let mut clients = vec![client.clone()];
+    if let Some(url) = &args.also {
+        let builder = Client::builder(url).retry_for(connection.retry_for);
+        clients.push(connection.api_key().into_iter().fold(builder, ClientBuilder::key).build()?);
+    }
+    let signs_first = connection.stack().await?.is_some_and(|stack| !stack.uses_keys);
+    let is_one_caller = !(signs_first && connection.api_key().is_some());
     let seed = client.random();
     let mut topics = Vec::new();
     for (suffix, partitions, journals, tier) in [("a", 4, 2, Tier::Standard), ("b", 2, 1, Tier::Inline)] {
@@ -66,14 +87,17 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         client.create_topic(&name, &settings).await?;
         topics.push(TopicPlan { name, partitions, journals });
     }
-    if let Err(error) = check_rights(&client, &topics[0].name).await {
-        delete(&client, &topics).await?;
-        return Err(error.into());
+    for each in &clients {
+        if let Err(error) = check_rights(each, &topics[0].name).await {
+            delete(&client, &topics).await?;
+            return Err(error).with_context(|| format!("cannot use the scratch topics through {}", each.url()));
+        }
     }
     let interrupt = exit::interrupt();
     note!("Writing to {} and {} for {}", topics[0].name, topics[1].name, humantime::format_duration(args.duration));
 
-    let deployment = Deployment(client.retrying_for(Duration::ZERO));
+    let clients = clients.iter().map(|client| client.retrying_for(Duration::ZERO)).collect();
+    let deployment = Deployment { clients, is_one_caller };
     let (writers, readers) = (args.writers.into(), args.readers.into());
     let plan = Plan {
         seed,

@@ -15,6 +15,13 @@ fn a_run_counts_its_own_records_once_for_each_consumer_and_removes_its_topic() {
 }
 
 #[test]
+fn without_a_linger_a_run_follows_the_pace() {
+    let report = Dev::start().json("bench --rate 100 --duration 1s --warm-up 0s --pace 900ms --json");
+    // A record waits at least until its request is due, however fast the machine is.
+    assert!(report["produce"]["max_ms"].as_f64().unwrap() > 500.0 && report["undelivered"] == 0, "{report}");
+}
+
+#[test]
 fn a_named_topic_must_exist_and_is_kept() {
     let dev = Dev::start();
     dev.run(&format!("bench {SHORT} --topic mine")).fails(4, &["mine"]);
@@ -42,4 +49,39 @@ fn a_bill_needs_no_deployment_and_takes_a_users_prices() {
     std::fs::write(&file, "s3.gb_moth = 0").unwrap();
     cost(&with_file).fails(2, &["s3.gb_moth"]);
     cost(&["--rate", "1MB", "--request-size", "5MiB"]).fails(2, &["4MiB"]);
+    cost(&["--rate", "1MB", "--via", "post"]).fails(2, &["intake"]);
+    cost(&["--rate", "1MB", "--group", "--queue"]).fails(2, &["--queue"]);
+}
+
+fn dollars(flags: &str) -> f64 {
+    let estimate = Running::start(wadi(&["cost", "--json"]).args(flags.split(' '))).finish().ok();
+    serde_json::from_str::<Value>(&estimate).unwrap()["wadi"]["dollars"].as_f64().unwrap()
+}
+
+#[test]
+fn ordinary_workloads_stay_within_their_budgets() {
+    for (flags, budget) in [
+        ("--rate 0 --partitions 10 --members 10", 6.0),
+        ("--rate 50KB --consumers 3", 45.0),
+        ("--rate 50KB --consumers 3 --request-size 1KB --via intake", 160.0),
+        ("--rate 50KB --consumers 3 --request-size 1KB --via serve", 50.0),
+        ("--rate 1MB", 52.0),
+        ("--rate 10MB", 285.0),
+        ("--rate 10MB --nat --via serve", 320.0),
+    ] {
+        assert!(dollars(flags) <= budget, "{flags}: {}", dollars(flags));
+    }
+}
+
+#[test]
+fn the_manual_has_the_figures_that_the_command_gives() {
+    let rows = include_str!("../../../../docs/cost.md")
+        .lines()
+        .filter_map(|row| row.split_once("| `--rate ")?.1.split_once("` | "));
+    let rows: Vec<_> = rows.filter(|(flags, _)| *flags != "SIZE").collect();
+    assert!(rows.len() > 10);
+    for (flags, cells) in rows {
+        let stated = cells.split(' ').next().unwrap().replace(',', "");
+        assert_eq!(stated, format!("{:.0}", dollars(&format!("--rate {flags}"))), "{flags}");
+    }
 }

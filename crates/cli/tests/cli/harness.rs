@@ -1,4 +1,4 @@
-//! Starts `wadi dev` on a free port, and runs commands against it.
+//! Starts `wadi dev` or `wadi serve` on a free port, and runs commands against it.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
@@ -16,7 +16,7 @@ pub fn sample_lines() -> Vec<String> {
 /// `wadi`, with none of the caller's settings.
 pub fn wadi(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_wadi"));
-    command.args(args).env_remove("WADI_URL").env_remove("WADI_KEY");
+    command.args(args).env_remove("WADI_URL").env_remove("WADI_KEY").env_remove("WADI_ADMIN_KEY");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -86,7 +86,10 @@ impl Ran {
 
 pub struct Dev {
     pub url: String,
-    server: Option<Running>,
+    /// The first line that the server printed.
+    pub banner: String,
+    pub server: Option<Running>,
+    subcommand: &'static str,
     flags: Vec<String>,
     pub data: TempDir,
 }
@@ -101,10 +104,19 @@ impl Dev {
     }
 
     pub fn on(data: TempDir, flags: &[&str]) -> Self {
+        Self::launch("dev", data, flags)
+    }
+
+    pub fn launch(subcommand: &'static str, data: TempDir, flags: &[&str]) -> Self {
         let flags = flags.iter().map(|&flag| flag.into()).collect();
-        let mut dev = Self { url: "http://127.0.0.1:0".into(), server: None, flags, data };
+        let url = "http://127.0.0.1:0".into();
+        let mut dev = Self { url, banner: String::new(), server: None, subcommand, flags, data };
         dev.restart();
         dev
+    }
+
+    pub fn address(&self) -> &str {
+        self.url.split_once("://").unwrap().1
     }
 
     /// With SIGKILL.
@@ -115,11 +127,12 @@ impl Dev {
     /// Kills the server, and starts another on the same address and data.
     pub fn restart(&mut self) {
         self.kill();
-        let mut command = wadi(&["dev", "--listen", self.url.trim_start_matches("http://"), "--data"]);
+        let mut command = wadi(&[self.subcommand, "--listen", self.address(), "--data"]);
         let mut server = Running::start(command.arg(self.data.path()).args(&self.flags));
         let mut lines = BufReader::new(server.0.stderr.take().unwrap()).lines().map_while(Result::ok);
         let banner = lines.next().unwrap();
-        self.url = banner.split(' ').find(|word| word.starts_with("http://")).expect(&banner).into();
+        self.url = banner.split(' ').find(|word| word.contains("://")).expect(&banner).into();
+        self.banner = banner;
         std::thread::spawn(move || lines.for_each(|line| eprintln!("dev: {line}")));
         self.server = Some(server);
     }

@@ -8,6 +8,7 @@ mod health;
 mod records;
 mod released;
 mod released_data;
+mod serve;
 mod skew;
 mod stack;
 mod storage;

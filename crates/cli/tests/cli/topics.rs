@@ -96,3 +96,16 @@ fn completions_know_the_commands() {
         assert!(Running::start(&mut wadi(&["completions", shell])).finish().ok().contains("partition-key-field"));
     }
 }
+
+#[test]
+fn a_topic_has_its_own_pace_or_the_deployment_s() {
+    let dev = Dev::with(&["--pace", "200ms"]);
+    let pace = |line| dev.json(line)["config"]["pace_ms"].clone();
+    assert_eq!(pace("topic create t --pace 2s --json"), 2000);
+    assert_eq!(pace("topic alter t --pace default --json"), 200);
+    dev.run("topic alter t --pace 2m").fails(2, &["the most is 1m"]);
+    dev.pipe("produce t", "1\n2\n").ok();
+    for sharing in ["", " --group g", " --queue q"] {
+        assert_eq!(dev.run(&format!("consume t -n 2{sharing}")).ok(), "1\n2\n");
+    }
+}

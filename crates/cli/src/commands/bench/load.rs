@@ -28,6 +28,8 @@ pub struct Load {
     pub measured: Range<u64>,
     /// How long a producer retries, and how long a consumer waits for records that it lacks once all are written.
     pub patience: Duration,
+    /// A consumer may rest this long between looks, on top of its patience.
+    pub pace: Duration,
     pub start: Instant,
 }
 
@@ -64,7 +66,8 @@ impl Load {
     }
 
     async fn produce(self: Arc<Self>, index: u32) -> Result<Timings> {
-        let options = ProducerOptions::default().linger(self.args.linger).delivery_timeout(self.patience);
+        let options = ProducerOptions::default().delivery_timeout(self.patience);
+        let options = self.args.linger.into_iter().fold(options, ProducerOptions::linger);
         let producer = self.client.producer(options.compression(Compression::None));
         let (sent, deliveries) = mpsc::unbounded_channel();
         let acks = JoinSet::from_iter([self.clone().time_acks(deliveries)]);
@@ -81,7 +84,7 @@ impl Load {
             tokio::task::consume_budget().await;
             value[8..STAMP_BYTES].copy_from_slice(&number.to_be_bytes());
             let delivery = producer.send(&self.topic, NewRecord::new(Bytes::copy_from_slice(&value))).await?;
-            sent.send((number, delivery))?;
+            sent.send((number, delivery.unhurried()))?;
         }
         // No flush: the last records linger as the others did.
         drop(sent);
@@ -107,7 +110,7 @@ impl Load {
         mut written: watch::Receiver<Option<u64>>,
     ) -> Result<Timings> {
         let (mut timings, mut expected) = (Timings::default(), None);
-        let mut progress = Instant::now();
+        let (mut progress, pace) = (Instant::now(), self.pace);
         while expected.is_none_or(|expected| timings.records() < expected) {
             tokio::select! {
                 biased;
@@ -121,7 +124,7 @@ impl Load {
                         progress = now;
                     }
                 }
-                () = sleep(self.patience.max(OVERTIME).saturating_sub(progress.elapsed())), if expected.is_some() => break,
+                () = sleep((self.patience.max(OVERTIME) + pace).saturating_sub(progress.elapsed())), if expected.is_some() => break,
             }
         }
         Ok(timings)

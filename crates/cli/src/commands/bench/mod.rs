@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::time::Instant;
-use wadi_api::topic::{Tier, TopicSettings};
+use wadi_api::topic::{Tier, TopicOptions, TopicSettings};
 use wadi_api::{Error, limits};
 
 use crate::connection::Connection;
@@ -40,11 +40,12 @@ pub struct Args {
     /// Consumers, each of which reads every record
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(..=1000), value_name = "N")]
     consumers: u32,
-    /// How long a record waits for others to share its request
-    #[arg(long, default_value = "100ms", value_parser = parse::duration, value_name = "DURATION")]
-    linger: Duration,
+    /// How long a record waits for others to share its request. Unless it is given, a topic's pace above 0 decides
+    /// [default: 100ms]
+    #[arg(long, value_parser = parse::duration, value_name = "DURATION")]
+    linger: Option<Duration>,
     /// Write to this existing topic, and leave the records there. Otherwise a topic is made, and deleted afterwards
-    #[arg(long, conflicts_with_all = ["partitions", "journals", "tier"])]
+    #[arg(long, conflicts_with_all = ["partitions", "journals", "tier", "pace"])]
     topic: Option<String>,
     /// The new topic's partitions
     #[arg(long, default_value_t = 8, value_name = "N")]
@@ -55,6 +56,9 @@ pub struct Args {
     /// The new topic's tier: standard, express or inline
     #[arg(long, default_value = "standard", value_parser = parse::named::<Tier>)]
     tier: Tier,
+    /// The new topic's pace. Without it, the deployment's
+    #[arg(long, value_parser = parse::pace, value_name = "DURATION")]
+    pace: Option<Duration>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -81,8 +85,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             retention_ms: Some(RETENTION_MS),
             ..TopicSettings::with_partitions(args.partitions)
         };
-        client.create_topic(&topic, &settings).await?;
+        let options = args.pace.into_iter().fold(settings.into(), TopicOptions::with_pace);
+        client.ensure_topic_with(&topic, &options).await?;
     }
+    let pace = Duration::from_millis(client.describe_topic(&topic).await?.summary.config.pace_ms.unwrap_or(0));
     let interrupt = exit::interrupt();
     let time = terminal::span((args.warm_up + args.duration).as_millis() as i64);
     note!(
@@ -91,7 +97,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         terminal::safe(&topic)
     );
     let (patience, start) = (connection.retry_for, Instant::now());
-    let load = Load { args: args.clone(), client: client.clone(), id, topic: topic.clone(), measured, patience, start };
+    let load =
+        Load { args: args.clone(), client: client.clone(), id, topic: topic.clone(), measured, patience, pace, start };
     let report = tokio::select! { report = load.run() => report, stopped = interrupt => Err(stopped.into()) };
     if args.topic.is_none()
         && let Err(error) = client.retrying_for(Duration::from_secs(5)).delete_topic(&topic).await

@@ -135,12 +135,13 @@ pub async fn from_queue(args: &Args, queue: &str, client: &Client) -> Result<()>
         false => None,
     };
     let stop: &mut Stop = &mut (pin!(interrupt()) as Stop);
-    let (mut left, mut wait_ms) = (args.max_records.unwrap_or(usize::MAX), 0);
+    let (mut left, mut worker) = (args.max_records.unwrap_or(usize::MAX), client.queue_worker(queue));
+    let mut wait_ms = 0;
     while left > 0 {
         let lock_ms = args.sharing.lease.map(|lease| lease.as_millis() as u64);
         let receive = Receive { max_records: Some(left.min(PRINT_RECORDS)), wait_ms, lock_ms, ..Receive::default() };
         let records = tokio::select! {
-            records = client.receive(queue, &receive) => records?,
+            records = worker.receive(&receive) => records?,
             interrupted = &mut *stop => return Err(interrupted.into()),
         };
         left = left.saturating_sub(records.len());

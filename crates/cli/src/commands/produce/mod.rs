@@ -21,6 +21,7 @@ use progress::Progress;
 
 /// More than a full buffer of tiny records would need is only memory.
 const UNACKNOWLEDGED_MAX: usize = 600_000;
+const UNPACED_LINGER: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,9 +46,9 @@ pub struct Args {
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, default_value = "zstd", value_parser = parse::named::<Compression>, help_heading = "Sending")]
     compression: Compression,
-    /// How long a record waits for others to share its request
-    #[arg(long, default_value = "250ms", value_parser = parse::duration, value_name = "DURATION", help_heading = "Sending")]
-    linger: Duration,
+    /// How long a record waits for others. Unless this is given, a topic's pace comes first [default: 250ms]
+    #[arg(long, value_parser = parse::duration, value_name = "DURATION", help_heading = "Sending")]
+    linger: Option<Duration>,
     /// The largest request, before compression
     #[arg(long, default_value = "4MiB", value_parser = request_size, value_name = "SIZE", help_heading = "Sending")]
     request_size: u64,
@@ -72,12 +73,12 @@ fn request_size(text: &str) -> Result<u64, String> {
 type Sent = Result<(u64, Delivery)>;
 
 /// Held while a record is handed over, so that whoever closes it knows of every record that was taken.
-struct Intake {
+struct Handoff {
     events: Mutex<Option<mpsc::Sender<Sent>>>,
     producer: Producer,
 }
 
-impl Intake {
+impl Handoff {
     async fn close(self: Arc<Self>, cause: Option<anyhow::Error>) {
         let events = self.events.lock().await.take();
         if let Some((events, cause)) = events.zip(cause) {
@@ -93,10 +94,12 @@ pub async fn run(mut args: Args, connection: &Connection) -> Result<()> {
     let (input, length) = open(&args)?;
     let client = connection.client().await?;
     // Fails now if the topic cannot be written, however long the first record is in coming.
-    client.routing(&args.topic).await?;
-    let options = ProducerOptions::default()
+    let is_unpaced = client.routing(&args.topic).await?.config.pace_ms.unwrap_or(0) == 0;
+    let linger = args.linger.or(is_unpaced.then_some(UNPACED_LINGER));
+    let options = linger
+        .into_iter()
+        .fold(ProducerOptions::default(), ProducerOptions::linger)
         .compression(args.compression)
-        .linger(args.linger)
         .request_bytes(args.request_size as usize)
         .delivery_timeout(connection.retry_for.max(Duration::from_secs(1)))
         .buffer_bytes(48 << 20)
@@ -113,29 +116,29 @@ pub async fn run(mut args: Args, connection: &Connection) -> Result<()> {
     let (args, started, mut progress) = (Arc::new(args), Instant::now(), Progress::default());
 
     let (sender, mut events) = mpsc::channel(UNACKNOWLEDGED_MAX);
-    let intake = Arc::new(Intake { events: Mutex::new(Some(sender)), producer });
-    let (interrupt, interrupted_intake) = (exit::interrupt(), intake.clone());
+    let handoff = Arc::new(Handoff { events: Mutex::new(Some(sender)), producer });
+    let (interrupt, interrupted_handoff) = (exit::interrupt(), handoff.clone());
     tokio::spawn(async move {
-        tokio::spawn(interrupted_intake.close(Some(interrupt.await.into())));
+        tokio::spawn(interrupted_handoff.close(Some(interrupt.await.into())));
         exit::interrupt().await;
         note!("error: interrupted again; the records on their way may or may not be written");
         std::process::exit(130);
     });
     let reading = tokio::task::spawn_blocking({
-        let (args, intake, bar) = (args.clone(), intake.clone(), bar.clone());
-        move || tokio::runtime::Handle::current().block_on(feed(&args, input, &intake, &bar))
+        let (args, handoff, bar) = (args.clone(), handoff.clone(), bar.clone());
+        move || tokio::runtime::Handle::current().block_on(feed(&args, input, &handoff, &bar))
     });
-    let reader_intake = intake.clone();
+    let reader_handoff = handoff.clone();
     tokio::spawn(
-        async move { reader_intake.close(reading.await.unwrap_or_else(|panic| Err(panic.into())).err()).await },
+        async move { reader_handoff.close(reading.await.unwrap_or_else(|panic| Err(panic.into())).err()).await },
     );
 
     let mut shown = Instant::now();
     while let Some(event) = events.recv().await {
         match event {
             Ok((line, delivery)) => {
-                if progress.count(line, delivery.await) {
-                    tokio::spawn(intake.clone().close(None));
+                if progress.count(line, delivery.unhurried().await) {
+                    tokio::spawn(handoff.clone().close(None));
                 }
             }
             Err(cause) => progress.stopped = Some(cause),
@@ -161,7 +164,7 @@ fn open(args: &Args) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
 }
 
 /// Blocks on the input, so it has a thread to itself.
-async fn feed(args: &Args, input: impl Read, intake: &Intake, bar: &ProgressBar) -> Result<()> {
+async fn feed(args: &Args, input: impl Read, handoff: &Handoff, bar: &ProgressBar) -> Result<()> {
     let options = &args.input;
     let flags =
         [(options.csv_flag(), Format::Csv), (options.keep_partition.then_some("--keep-partition"), Format::Records)];
@@ -185,8 +188,8 @@ async fn feed(args: &Args, input: impl Read, intake: &Intake, bar: &ProgressBar)
         }
         record.partition = args.partition.or(record.partition);
         record.headers.extend_from_slice(&args.header);
-        let Some(events) = &*intake.events.lock().await else { return Ok(()) };
-        let delivery = intake.producer.send(&args.topic, record).await.with_context(|| format!("line {line}"))?;
+        let Some(events) = &*handoff.events.lock().await else { return Ok(()) };
+        let delivery = handoff.producer.send(&args.topic, record).await.with_context(|| format!("line {line}"))?;
         let _ = events.send(Ok((line, delivery))).await;
     }
     match to_skip {

@@ -5,7 +5,7 @@ mod truncate;
 use anyhow::Result;
 use wadi_api::Error;
 
-use wadi_api::topic::{AlterOptions, TopicConfig, TopicSettings};
+use wadi_api::topic::{AlterOptions, TopicConfig, TopicOptions};
 
 use crate::connection::Connection;
 
@@ -49,7 +49,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let client = connection.client().await?;
     match args.action {
         Action::Create { name, settings } => {
-            let (topic, is_new) = client.ensure_topic(&name, &settings.over(&TopicConfig::default())?).await?;
+            let (topic, is_new) = client.ensure_topic_with(&name, &settings.over(&TopicConfig::default())?).await?;
             if args.json {
                 return print_json(&topic);
             }
@@ -64,10 +64,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         Action::Alter { name, force, dry_run, settings } => {
             let before = client.describe_topic(&name).await?.summary.config;
             let settings = settings.over(&before)?;
-            if settings == TopicSettings::default() {
+            if settings == TopicOptions::default() {
                 return Err(Error::invalid("name a setting to change; `wadi topic alter --help` lists them").into());
             }
-            let altered = client.alter_topic(&name, &settings, AlterOptions { force, dry_run }).await?;
+            let altered = client.alter_topic_with(&name, &settings, AlterOptions { force, dry_run }).await?;
             if args.json { print_json(&altered) } else { show::altered(&before, &altered) }
         }
         Action::Delete { name } => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use wadi_api::topic::{
-    Cleanup, KeyAction, KeyRule, KeySource, Partitioner, Tier, TopicConfig, TopicSettings, UNLIMITED,
+    Cleanup, KeyAction, KeyRule, KeySource, Partitioner, Tier, TopicConfig, TopicOptions, TopicSettings, UNLIMITED,
 };
 use wadi_api::{Error, Result};
 
@@ -32,6 +32,9 @@ pub struct Settings {
     /// How long compaction keeps a tombstone
     #[arg(long, value_parser = parse::duration, value_name = "DURATION")]
     tombstone_retention: Option<std::time::Duration>,
+    /// How much delay to trade for cost, such as 1s, or `default` for the deployment's
+    #[arg(long, value_parser = pace, value_name = "DURATION")]
+    pace: Option<Pace>,
     /// standard, express or inline
     #[arg(long, value_parser = parse::named::<Tier>)]
     tier: Option<Tier>,
@@ -111,6 +114,14 @@ struct Rules {
     clear_rules: bool,
 }
 
+/// In milliseconds, or `None` for the deployment's.
+#[derive(Clone, Copy)]
+struct Pace(Option<u64>);
+
+fn pace(text: &str) -> Result<Pace, String> {
+    Ok(Pace(if text == "default" { None } else { Some(parse::pace(text)?.as_millis() as u64) }))
+}
+
 fn is_unlimited(text: &str) -> bool {
     matches!(text, "unlimited" | "forever" | "-1")
 }
@@ -130,9 +141,9 @@ fn placement(text: &str) -> Result<(String, u32), &'static str> {
 
 impl Settings {
     /// What to send so that a topic that is now `current` gets these settings.
-    pub fn over(self, current: &TopicConfig) -> Result<TopicSettings> {
+    pub fn over(self, current: &TopicConfig) -> Result<TopicOptions> {
         let partitioning = self.partitioning;
-        Ok(TopicSettings {
+        let mut options = TopicOptions::from(TopicSettings {
             partitions: self.partitions,
             journals: self.journals,
             retention_ms: self.retention.or(self.retention_ms),
@@ -147,7 +158,9 @@ impl Settings {
             partition_key: partitioning.source_over(&current.partition_key)?,
             key_rules: self.rules.over(&current.key_rules)?,
             copartition: partitioning.copartition.map(Some).or(partitioning.no_copartition.then_some(None)),
-        })
+        });
+        options.pace_ms = self.pace.map(|pace| pace.0);
+        Ok(options)
     }
 }
 

@@ -14,7 +14,7 @@ fn limit(value: i64, show: impl Fn(i64) -> String) -> String {
     if value == UNLIMITED { "unlimited".into() } else { show(value) }
 }
 
-fn settings(config: &TopicConfig) -> [(&'static str, String); 14] {
+fn settings(config: &TopicConfig) -> [(&'static str, String); 15] {
     let list = |items: Vec<String>| if items.is_empty() { "none".into() } else { items.join(", ") };
     let rules = config.key_rules.iter().map(|rule| {
         let place = rule.partition.map(|partition| format!(" to {partition}")).unwrap_or_default();
@@ -29,6 +29,7 @@ fn settings(config: &TopicConfig) -> [(&'static str, String); 14] {
     [
         ("partitions", config.partitions.to_string()),
         ("journals", config.journals.to_string()),
+        ("pace", span(config.pace_ms.unwrap_or(0) as i64)),
         ("tier", name_of(config.tier)),
         ("cleanup", name_of(config.cleanup)),
         ("retention", limit(config.retention_ms, span)),

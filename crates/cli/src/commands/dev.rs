@@ -1,33 +1,39 @@
-mod server;
-
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use tokio::net::{TcpListener, lookup_host};
+use anyhow::Result;
+use clap::value_parser;
+use futures::FutureExt;
 use tokio::task::JoinSet;
-use wadi_api::{Code, Error};
+use tokio_util::sync::CancellationToken;
+use wadi_api::{Error, limits};
 use wadi_bridge::Bridge;
 use wadi_core::{FORMAT_LEVEL, Log, Options};
 use wadi_http::{Access, Config};
 use wadi_kinesis::Kinesis;
-use wadi_maintain::{Maintainer, Settings};
 
 use crate::connection::Connection;
+use crate::server::{Listener, flags, maintain};
 use crate::stores::StoreOptions;
 use crate::{exit, parse, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to listen. Port 0 picks a free one; any address but loopback needs --admin-key
-    #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDRESS")]
-    listen: String,
+    #[arg(long, default_value = "127.0.0.1:7420", value_parser = flags::address, value_name = "ADDRESS")]
+    listen: SocketAddr,
+    /// The pace of topics that name none, which clients follow
+    #[arg(long, default_value = "0s", value_parser = parse::pace, value_name = "DURATION")]
+    pace: Duration,
+    /// The partitions of a topic that is made by its first write
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=limits::PARTITIONS.into()))]
+    partitions: u32,
     /// Turn key checks on, with this as a key that may do anything
-    #[arg(long, env = "WADI_ADMIN_KEY", hide_env_values = true, value_name = "SECRET", value_parser = secret)]
+    #[arg(long, env = "WADI_ADMIN_KEY", hide_env_values = true, value_name = "SECRET", value_parser = flags::secret)]
     admin_key: Option<String>,
     /// Let web pages from this origin call, such as http://localhost:3000
-    #[arg(long, value_delimiter = ',', value_name = "ORIGIN", value_parser = origin)]
+    #[arg(long, value_delimiter = ',', value_name = "ORIGIN", value_parser = flags::origin)]
     cors_origin: Vec<String>,
     /// How often to merge, apply retention and collect garbage
     #[arg(long, default_value = "1m", value_parser = parse::duration, value_name = "DURATION")]
@@ -42,17 +48,6 @@ pub struct Args {
     stores: StoreOptions,
 }
 
-fn secret(text: &str) -> Result<String, &'static str> {
-    let sendable = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
-    sendable.then(|| text.into()).ok_or("a key is one or more printable ASCII characters, with no spaces")
-}
-
-fn origin(text: &str) -> Result<String, &'static str> {
-    let host = text.trim_end_matches('/').split_once("://").map(|(_, host)| host);
-    let can_match = text == "*" || host.is_some_and(|host| !host.is_empty() && !host.contains(['/', '*']));
-    can_match.then(|| text.into()).ok_or("an origin is a scheme and a host, such as http://localhost:3000, or *")
-}
-
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     if connection.names_stack() {
         return Err(Error::invalid("`wadi dev` is a deployment of its own, so it takes no --stack").into());
@@ -65,7 +60,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         grace_ms: args.grace.as_millis() as i64,
         cache_bytes: 256 << 20,
         cache_uploads: true,
-        create_topics: true,
+        create_topics: Some(args.partitions),
+        pace_ms: args.pace.as_millis() as u64,
         ..Options::default()
     };
     // This also makes a mistyped name stop the command, where it would fail each request.
@@ -76,7 +72,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 
     let mut jobs = start_jobs(&args, &log, connection).await?;
     let interrupt = exit::interrupt();
-    greet(&args, listener.local_addr()?);
+    greet(&args, listener.address()?);
     if ![log.options().grace_ms, Options::default().grace_ms].contains(&options.grace_ms) {
         let kept = terminal::span(log.options().grace_ms);
         note!("note: --grace is not used, since other processes may rely on this table's grace period of {kept}");
@@ -84,7 +80,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     if format_level < FORMAT_LEVEL {
         note!("note: the data is at format level {format_level} of {FORMAT_LEVEL}; see `wadi upgrade`");
     }
-    jobs.spawn(async move { match server::serve(listener, wadi_http::all(log, config), server::SILENCE).await {} });
+    jobs.spawn(listener.serve(wadi_http::all(log, config), CancellationToken::new()).map(Ok));
     // All that was acknowledged is on disk already, so there is nothing to wait for.
     tokio::select! {
         _ = interrupt => Ok(()),
@@ -108,35 +104,13 @@ async fn start_jobs(args: &Args, log: &Log, connection: &Connection) -> Result<J
     Ok(jobs)
 }
 
-/// A pass has the time that it would have on Lambda, however often passes start.
-async fn maintain(log: Log, every: Duration) -> Result<()> {
-    const PASS_MS: i64 = 5 * 60_000;
-    let maintainer = Maintainer::new(log.clone(), Settings::default());
-    loop {
-        let started = tokio::time::Instant::now();
-        let pass = async {
-            log.deployment().await?;
-            maintainer.run(log.env().now_ms() + PASS_MS).await
-        };
-        match pass.await {
-            Ok(report) => tracing::debug!(?report, "maintenance made a pass"),
-            // The format level has been raised past this release, so it must not serve either.
-            Err(error) if error.code == Code::Conflict => return Err(error.into()),
-            Err(error) => tracing::warn!(%error, "maintenance failed"),
-        }
-        tokio::time::sleep(every.saturating_sub(started.elapsed())).await;
-    }
-}
-
-async fn listen(args: &Args) -> Result<TcpListener> {
-    let found = lookup_host(&args.listen).await.into_iter().flatten().min_by_key(SocketAddr::is_ipv6);
-    let address =
-        found.ok_or_else(|| Error::invalid(format!("{:?} is not an address such as 127.0.0.1:7420", args.listen)))?;
+async fn listen(args: &Args) -> Result<Listener> {
+    let address = args.listen;
     if !address.ip().is_loopback() && args.admin_key.is_none() {
         let detail = format!("other machines can reach {address}, so listening there needs --admin-key");
         return Err(Error::invalid(detail).into());
     }
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (--listen picks another)"))
+    Listener::bind(address).await
 }
 
 fn greet(args: &Args, address: SocketAddr) {
