@@ -28,6 +28,8 @@ Start = Callable[[str, Path], AbstractContextManager[list[Server]]]
 PORT, KAFKA_PORT = 7420, 9092
 URL, BROKER = f"http://127.0.0.1:{PORT}", f"127.0.0.1:{KAFKA_PORT}"
 MEGABYTES = 400
+KEY = "bench"
+SASL = ["security.protocol=SASL_PLAINTEXT", "sasl.mechanisms=PLAIN", "sasl.username=any", f"sasl.password={KEY}"]
 # Tansu sleeps for part of a fetch's wait even when it has records, so a short wait is the fair setting.
 BACKLOG_SETTINGS = ["-X", "fetch.wait.max.ms=10", "-X", "max.partition.fetch.bytes=8388608"]
 
@@ -49,6 +51,14 @@ def s2_lite(flush: str, name: str, directory: Path) -> Iterator[list[Server]]:
 def gateway(name: str, directory: Path) -> Iterator[list[Server]]:
     with wadi(name, directory) as servers, serve(["wadi", "gateway"], KAFKA_PORT, directory) as server:
         yield [*servers, server]
+
+
+@contextmanager
+def wadi_serve(name: str, directory: Path) -> Iterator[list[Server]]:
+    command = ["wadi", "serve", "--bucket", name, "--data", name, "--kafka", BROKER, "--admin-key", KEY]
+    # It opens this port after Kafka's.
+    with serve(command, PORT, directory) as server:
+        yield [server]
 
 
 @contextmanager
@@ -102,6 +112,9 @@ def kafka_round(system: str, start: Start, name: str, directory: Path, store: Se
     create = ["tansu" if system == "tansu" else "wadi", "topic", "create", "bench", "--partitions", "4"]
     create += ["--broker", f"tcp://{BROKER}"] if system == "tansu" else []
     kcat = ["kcat", "-q", "-b", BROKER, "-t", "bench"]
+    if system == "serve":
+        create += ["--api-key", KEY]
+        kcat += [word for setting in SASL for word in ("-X", setting)]
     produce = [*kcat, "-P", "-X", "acks=all", "-X", "enable.idempotence=true", "-l", str(file)]
     consume = [*kcat, "-C", "-o", "beginning", "-c", str(records), "-X", "fetch.queue.backoff.ms=10"]
     reads = {"read": [*consume, *BACKLOG_SETTINGS], "untuned_read": consume}
@@ -126,6 +139,7 @@ CONTENDERS: dict[str, list[tuple[str, str, str, Start]]] = {
         ("bare PUTs and GETs", "minio", "bucket", lambda _name, _directory: nullcontext([])),
     ],
     "gateway": [
+        ("kcat to wadi serve", "kcat", "serve", wadi_serve),
         ("kcat to wadi gateway", "kcat", "gateway", gateway),
         ("kcat to Tansu", "tansu", "tansu", tansu),
         ("wadi produce and consume", "wadi", "http", wadi),
@@ -137,10 +151,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("comparison", choices=CONTENDERS)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", metavar="SYSTEM", help="run just these, such as: serve tansu")
     args = parser.parse_args()
+    systems = [system for _, _, system, _ in CONTENDERS[args.comparison]]
+    if unknown := set(args.only or ()) - set(systems):
+        parser.error(f"--only takes {', '.join(systems)}, not {', '.join(sorted(unknown))}")
     enter_private_network()
     contenders = []
     for title, program, system, start in CONTENDERS[args.comparison]:
+        if args.only and system not in args.only:
+            continue
         if shutil.which(program):
             contenders.append((title, system, start))
         else:

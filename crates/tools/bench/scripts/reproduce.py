@@ -66,6 +66,11 @@ def latency() -> None:
     draw("latency", "Latency of a 1 KB request (modelled)", across, up, series)
 
 
+def pace() -> None:
+    body = ([row["via"], *tails(row, "delay")] for row in rows("wadi-bench", "pace"))
+    table(["Writes go by", "P50", "P99"], body)
+
+
 def journal() -> None:
     body: list[list[str | float]] = []
     series: Series = {}
@@ -118,30 +123,53 @@ def monthly(flags: str) -> dict[str, float]:
     return {one["service"]: one["dollars"] for one in [estimate["wadi"], *estimate["alternatives"]]}
 
 
+def ordinary() -> None:
+    three = "--rate 50KB --consumers 3"
+    workloads = {
+        "Ten idle members of a group": "--rate 0 --partitions 10 --members 10",
+        "50 events of 1 KB a second, one producer, three consumers": three,
+        "The same, one event a request": f"{three} --request-size 1KB",
+        "One event a request, by the intake": f"{three} --request-size 1KB --via intake",
+        "One event a request, through `serve`, its task included": f"{three} --request-size 1KB --via serve",
+        "1 MB a second": "--rate 1MB",
+        "10 MB a second": "--rate 10MB",
+        "10 MB a second in a private subnet, through `serve`": "--rate 10MB --nat --via serve",
+    }
+    body: list[list[str | float]] = []
+    for name, flags in workloads.items():
+        [estimate] = rows("wadi", "cost", "--json", *flags.split())
+        totals = monthly(flags)
+        body.append([name, f"`{flags}`", totals["Wadi"], totals["Kinesis on demand"], estimate["caller_waiting_dollars"]])
+    table(["Workload", "`wadi cost`", "Wadi", "Kinesis on demand", "Lambda callers' waiting"], body)
+
+
 def cost() -> None:
+    ordinary()
     workloads = [
-        "--rate 10KB --request-size 10KB",
-        "--rate 1MB --request-size 1MB",
-        "--rate 10MB --request-size 4MiB",
-        "--rate 100MB --request-size 4MiB --partitions 32 --consumers 3 --members 4",
-        "--rate 1MB",
+        "--rate 10KB",
+        "--rate 10KB --pace 5s",
+        "--rate 1MB --consumers 3 --group",
+        "--rate 1MB --producers 10",
+        "--rate 1MB --pace 0s",
         "--rate 1MB --request-size 1KB --journals 4",
         "--rate 1MB --request-size 1KB --journals 4 --tier inline",
-        "--rate 0 --partitions 20 --members 20",
-        "--rate 10MB --request-size 4MiB --nat",
+        "--rate 1MB --request-size 1KB --via serve",
+        "--rate 10MB --nat",
+        "--rate 10MB --nat --via serve --cross-zone",
+        "--rate 100MB --partitions 32 --consumers 3 --members 4",
     ]
     bills = {flags: monthly(flags) for flags in workloads}
     table(["`wadi cost`", *bills[workloads[0]]], ([f"`{flags}`", *one.values()] for flags, one in bills.items()))
 
     series: Series = {}
     for rate in (round(10 ** (power / 4)) for power in range(16, 33)):
-        batched = monthly(f"--rate {rate} --request-size {min(rate, 4 << 20)}")
-        points = {"Wadi, 1 s linger": batched.pop("Wadi"), "Wadi, 100 ms linger": monthly(f"--rate {rate}")["Wadi"]}
+        batched = monthly(f"--rate {rate}")
+        points = {"Wadi, pace 1 s": batched.pop("Wadi"), "Wadi, pace 0": monthly(f"--rate {rate} --pace 0s")["Wadi"]}
         for service, dollars in {**points, **batched}.items():
             series.setdefault(service, []).append((rate, dollars))
     rates = {1e4: "10 KB", 1e5: "100 KB", 1e6: "1 MB", 1e7: "10 MB", 1e8: "100 MB"}
     across = Axis("Written a second", rates, logarithmic=True)
-    up = Axis("Dollars a month", numbers(10, 100, 1000, 10_000, 100_000), logarithmic=True)
+    up = Axis("Dollars a month", numbers(1, 10, 100, 1000, 10_000, 100_000), logarithmic=True)
     draw("cost", "A month's bill: one consumer, 7 days' retention (estimated)", across, up, series)
 
 
@@ -196,6 +224,7 @@ def functions() -> None:
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "latency": latency,
+    "pace": pace,
     "journal": journal,
     "journals": journals,
     "bill": bill,

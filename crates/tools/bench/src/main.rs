@@ -10,6 +10,8 @@ use wadi_bench::one_core::{self, Form};
 enum Benchmark {
     /// Modelled: produce and end-to-end latency of each tier
     Latency,
+    /// Modelled: the delay to a consumer at a pace of 1 s, with the real client
+    Pace,
     /// Modelled: one journal, from a light load to overload
     Journal,
     /// Modelled: eight journals beside one
@@ -28,6 +30,7 @@ fn main() -> Result<()> {
     let report = |row| println!("{row}");
     match Benchmark::parse() {
         Benchmark::Latency => suite::latency(report),
+        Benchmark::Pace => suite::pace(report),
         Benchmark::Journal => suite::journal(report),
         Benchmark::Journals => suite::journals(report),
         Benchmark::Bill => suite::bill(report),

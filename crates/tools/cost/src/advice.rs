@@ -1,25 +1,77 @@
-//! Where Wadi loses on a workload, and what would change that.
+//! The cheapest way to carry a workload, where Wadi loses on it, and what would change that.
 
-use crate::usage::INLINE_BYTES_MAX;
-use crate::{MIB, Prices, Tier, Workload, alternatives, monthly};
+use serde::Serialize;
+
+use crate::alternatives::SQS_WITH_SNS;
+use crate::usage::{INLINE_BYTES_MAX, intake_takes};
+use crate::{MIB, Prices, Reading, Tier, Via, Workload, alternatives, caller_waiting, monthly};
 
 /// What one journal is planned to order.
 const JOURNAL_COMMITS_PER_SECOND: f64 = 250.0;
 /// A change that saves less of the bill than this is not worth a line.
 const SAVING_MIN: f64 = 0.2;
 
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Recommendation {
+    pub via: Via,
+    pub dollars: f64,
+}
+
+/// Wadi's cheapest way that keeps the workload's guarantees. Only one that uses the intake has given up order.
+pub fn recommend(workload: &Workload, prices: &Prices) -> Recommendation {
+    let priced = |via| Recommendation { via, dollars: monthly(&Workload { via, ..workload.clone() }, prices).dollars };
+    let cheaper = |best: Recommendation, next: Recommendation| if next.dollars < best.dollars { next } else { best };
+    [Via::Functions, Via::Serve].map(priced).into_iter().fold(priced(workload.via), cheaper)
+}
+
 /// Sentences for whoever reads the bill.
 pub fn advice(workload: &Workload, prices: &Prices) -> Vec<String> {
-    let (dollars, requests) = (monthly(workload, prices).dollars, workload.requests_per_second());
+    [ways(workload, prices), changes(workload, prices)].concat()
+}
+
+fn ways(workload: &Workload, prices: &Prices) -> Vec<String> {
+    let Recommendation { via, dollars } = recommend(workload, prices);
+    let by = |via| Workload { via, ..workload.clone() };
+    let name = match via {
+        Via::Functions => "functions",
+        Via::Intake => "intake",
+        Via::Serve => "serve",
+    };
+    let mut advice =
+        vec![format!("Wadi's cheapest way that keeps these guarantees is --via {name}, at ${dollars:.2}.")];
+    if via != workload.via {
+        advice[0] += &format!(" Lambda callers would pay ${:.2} to wait for it.", caller_waiting(&by(via), prices));
+    }
+    if via == Via::Serve && !workload.cross_zone {
+        let spread = monthly(&Workload { cross_zone: true, ..by(via) }, prices).dollars;
+        advice[0] += &format!(" That is with clients in the task's zone; spread over three, it costs ${spread:.2}.");
+    }
+    let queued = monthly(&by(Via::Intake), prices).dollars;
+    if workload.via == Via::Intake && !intake_takes(workload) {
+        advice.push("The intake does not take these requests, so they are priced as ordinary writes.".into());
+    } else if workload.via == Via::Intake {
+        advice.push("The intake writes at least once, in no set order, and its replies have no offsets.".into());
+    } else if queued < monthly(&by(Via::Functions), prices).dollars * (1.0 - SAVING_MIN) {
+        advice.push(format!("--via intake costs ${queued:.2} with no server, but is at least once and unordered."));
+    }
+
+    let cheaper = alternatives(workload, prices).into_iter().filter(|bill| bill.dollars < dollars);
+    let (queues, logs): (Vec<&str>, Vec<&str>) =
+        cheaper.map(|bill| bill.service).partition(|name| *name == SQS_WITH_SNS);
+    if !logs.is_empty() {
+        advice.push(format!("Wadi loses here, to {}.", logs.join(", ")));
+    }
+    if !queues.is_empty() {
+        advice.push(format!("{SQS_WITH_SNS} costs less, but keeps no order, and nothing can be read again."));
+    }
+    advice
+}
+
+fn changes(workload: &Workload, prices: &Prices) -> Vec<String> {
+    let dollars = monthly(workload, prices).dollars;
     let if_much_less =
         |changed: Workload| Some(monthly(&changed, prices).dollars).filter(|less| *less < dollars * (1.0 - SAVING_MIN));
     let mut advice = Vec::new();
-
-    let cheaper = alternatives(workload, prices).into_iter().filter(|bill| bill.dollars < dollars);
-    let cheaper: Vec<&str> = cheaper.map(|bill| bill.service).collect();
-    if !cheaper.is_empty() {
-        advice.push(format!("Wadi loses here, to {}.", cheaper.join(", ")));
-    }
     // No more than a second's records, since a client must wait to fill a request.
     let request_bytes = workload.bytes_per_second.min(4.0 * MIB);
     if request_bytes > workload.request_bytes
@@ -29,24 +81,27 @@ pub fn advice(workload: &Workload, prices: &Prices) -> Vec<String> {
         advice.push(format!("Wadi pays by the request. Batched into requests of {kib:.0} KiB, this costs ${less:.2}."));
     }
     if let Some(less) = if_much_less(Workload { tier: Tier::Inline, ..workload.clone() }) {
-        let tier = if workload.request_bytes <= INLINE_BYTES_MAX { "inline" } else { "standard" };
+        let tier = if workload.committed().request_bytes <= INLINE_BYTES_MAX { "inline" } else { "standard" };
         advice.push(format!("On the {tier} tier this costs ${less:.2}."));
     }
-    if workload.bytes_per_second < MIB * f64::from(workload.members)
-        && let Some(less) = if_much_less(Workload { consumers: 0, ..workload.clone() })
+    if !workload.is_paced()
+        && let Some(less) = if_much_less(Workload { pace_seconds: 1.0, ..workload.clone() })
     {
-        let polls = dollars - less;
-        advice.push(format!(
-            "A long poll is billed while it waits, and consumers cost ${polls:.2} here. Fewer members, or reading on a \
-             schedule, cost less."
-        ));
+        advice.push(format!("A long poll is billed while it waits. With --pace 1s these requests cost ${less:.2}."));
     }
-    if let Some(less) = if_much_less(Workload { nat: false, ..workload.clone() }) {
+    if workload.reading == Reading::FanOut
+        && let Some(less) = if_much_less(Workload { reading: Reading::Fetch, ..workload.clone() })
+    {
+        advice.push(format!("With consumers that fetch, and no fan-out, this costs ${less:.2}."));
+    }
+    if let Some(less) = if_much_less(Workload { nat: false, ..workload.clone() }).filter(|_| workload.via != Via::Serve)
+    {
         advice.push(format!("A NAT gateway bills every byte. Without one this costs ${less:.2}."));
     }
-    let journals = (requests / JOURNAL_COMMITS_PER_SECOND).ceil();
+    let commits = workload.committed().requests_per_second();
+    let journals = (commits / JOURNAL_COMMITS_PER_SECOND).ceil();
     if journals > f64::from(workload.journals) {
-        advice.push(format!("{requests:.0} requests a second need about {journals:.0} journals, or larger requests."));
+        advice.push(format!("{commits:.0} commits a second need about {journals:.0} journals, or larger requests."));
     }
     advice
 }

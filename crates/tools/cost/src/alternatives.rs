@@ -5,11 +5,43 @@ use crate::{Bill, DAY_SECONDS, Line, MIB, MONTH_HOURS, MONTH_SECONDS, Prices, Wo
 
 const ZONES: f64 = 3.0;
 const REPLICAS: f64 = 3.0;
-const PUT_UNIT_BYTES: f64 = 25.0 * 1024.0;
+pub(crate) const PUT_UNIT_BYTES: f64 = 25.0 * 1024.0;
+/// The one alternative that is no log: it keeps no order, and nothing can be read again.
+pub(crate) const SQS_WITH_SNS: &str = "SQS with SNS";
+pub(crate) const SQS_BATCH: f64 = 10.0;
+pub(crate) const SQS_WAIT_SECONDS: f64 = 20.0;
 const WEEK_SECONDS: f64 = 7.0 * DAY_SECONDS;
 
 pub fn alternatives(workload: &Workload, prices: &Prices) -> Vec<Bill> {
-    [msk, msk_serverless, kinesis_on_demand, kinesis_provisioned, self_run].map(|bill| bill(workload, prices)).into()
+    let priced = |bill: fn(&Workload, &Prices) -> Bill| {
+        let Bill { service, lines, .. } = bill(workload, prices);
+        Bill::new(service, lines.into_iter().chain([crate::options::out_of_region(workload, prices)]))
+    };
+    [msk, msk_serverless, kinesis_on_demand, kinesis_provisioned, self_run, sqs_with_sns].map(priced).into()
+}
+
+/// A queue for each consumer, with SNS in front if there are several. A request counts as one aggregated message.
+fn sqs_with_sns(workload: &Workload, prices: &Prices) -> Bill {
+    let (messages, queues) = (workload.requests_per_second(), f64::from(workload.consumers.max(1)));
+    let sends = messages * sqs_chunks(workload.request_bytes);
+    let batches = messages / SQS_BATCH;
+    let empty_receives = f64::from(workload.members) / SQS_WAIT_SECONDS;
+    let receives = (batches * sqs_chunks(SQS_BATCH * workload.request_bytes)).max(empty_receives);
+    let publishes = if queues > 1.0 { sends } else { 0.0 };
+    let lines = [
+        Line::millions("SNS publishes", publishes * MONTH_SECONDS, prices.sns.million_publishes),
+        Line::millions(
+            "SQS requests",
+            queues * (sends + receives + batches) * MONTH_SECONDS,
+            prices.sqs.million_requests,
+        ),
+    ];
+    Bill::new(SQS_WITH_SNS, lines)
+}
+
+/// How many requests a payload is billed as.
+pub(crate) fn sqs_chunks(bytes: f64) -> f64 {
+    (bytes / (64.0 * 1024.0)).ceil()
 }
 
 /// One small broker for each zone if that is enough, else as many large ones as it takes.

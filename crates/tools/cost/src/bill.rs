@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use crate::options;
 use crate::usage::{FETCH_GB, MAINTAIN_GB, PRODUCE_GB};
-use crate::{GB, MONTH_HOURS, MONTH_SECONDS, Prices, Usage, Workload};
+use crate::{GB, MONTH_SECONDS, Prices, Usage, Workload};
 
 /// The line of metrics that an invocation logs.
 const LOG_BYTES: f64 = 400.0;
@@ -46,12 +47,17 @@ impl Usage {
     /// What these calls and this running time cost. Storage is not in it.
     pub fn bill(&self, prices: &Prices) -> Bill {
         let Prices { lambda, s3, s3_express: express, dynamodb, .. } = prices;
-        let invocations = self.produce.count + self.fetch.count + self.maintain.count;
+        let invocations =
+            self.produce.count + self.drain.count + self.fetch.count + self.long_polls.count + self.maintain.count;
+        // A long poll is always open, so computing takes the place of waiting.
+        let fetch_gb_seconds = self.fetch.gb_seconds(FETCH_GB) + self.long_polls.seconds * FETCH_GB;
+        // A write that only joins the intake has no metrics.
+        let log_lines = invocations - self.intake_messages;
         let lines = [
             Line::millions("Lambda requests", invocations, lambda.million_requests),
             Line::new("Lambda time, produce", self.produce.gb_seconds(PRODUCE_GB), "GB-s", lambda.gb_second),
-            // A consumer always has a fetch open, so computing takes the place of waiting.
-            Line::new("Lambda time, fetch", self.fetch.seconds * FETCH_GB, "GB-s", lambda.gb_second),
+            Line::new("Lambda time, drain", self.drain.gb_seconds(PRODUCE_GB), "GB-s", lambda.gb_second),
+            Line::new("Lambda time, fetch", fetch_gb_seconds, "GB-s", lambda.gb_second),
             Line::new("Lambda time, maintain", self.maintain.gb_seconds(MAINTAIN_GB), "GB-s", lambda.gb_second),
             Line::millions("S3 PUTs", self.standard.puts, s3.million_puts),
             Line::millions("S3 listings", self.standard.lists, s3.million_puts),
@@ -63,7 +69,7 @@ impl Usage {
             Line::new("S3 Express downloads", self.express.bytes_got / GB, "GB", express.gb_got),
             Line::millions("DynamoDB write units", self.write_units, dynamodb.million_write_units),
             Line::millions("DynamoDB read units", self.read_units, dynamodb.million_read_units),
-            Line::new("CloudWatch logs", invocations * LOG_BYTES / GB, "GB", prices.cloudwatch.log_gb),
+            Line::new("CloudWatch logs", log_lines * LOG_BYTES / GB, "GB", prices.cloudwatch.log_gb),
         ];
         Bill::new("Wadi", lines)
     }
@@ -73,15 +79,19 @@ impl Usage {
 pub fn monthly(workload: &Workload, prices: &Prices) -> Bill {
     let held = crate::usage::held(workload);
     let metrics = if workload.bytes_per_second > 0.0 { METRICS } else { 0.0 };
-    let nat = f64::from(u8::from(workload.nat));
     let standing = [
         Line::new("CloudWatch metrics", metrics, "metrics", prices.cloudwatch.metric_month),
         Line::new("S3 storage", held.standard_gb, "GB", prices.s3.gb_month),
         Line::new("S3 Express storage", held.express_gb, "GB", prices.s3_express.gb_month),
         Line::new("DynamoDB storage", held.table_gb, "GB", prices.dynamodb.gb_month),
-        Line::new("NAT gateway", nat * MONTH_HOURS, "hours", prices.network.nat_hour),
-        Line::new("NAT traffic", nat * (workload.gb_in() + workload.gb_out()), "GB", prices.network.nat_gb),
     ];
-    let running = (Usage::per_second(workload) * MONTH_SECONDS).bill(prices);
-    Bill::new("Wadi", running.lines.into_iter().chain(standing))
+    let usage = Usage::per_second(workload);
+    let running = (usage * MONTH_SECONDS).bill(prices);
+    Bill::new("Wadi", running.lines.into_iter().chain(standing).chain(options::lines(workload, &usage, prices)))
+}
+
+/// What Lambda functions that write pay in a month to wait for their replies. It is on their bill, not on Wadi's.
+pub fn caller_waiting(workload: &Workload, prices: &Prices) -> f64 {
+    let seconds = workload.requests_per_second() * MONTH_SECONDS * workload.reply_seconds();
+    seconds * prices.sizing.caller_gb * prices.lambda.gb_second
 }

@@ -11,17 +11,18 @@
 mod advice;
 mod alternatives;
 mod bill;
+mod options;
 mod prices;
 mod usage;
 mod workload;
 
-pub use advice::advice;
+pub use advice::{Recommendation, advice, recommend};
 pub use alternatives::alternatives;
-pub use bill::{Bill, Line, monthly};
+pub use bill::{Bill, Line, caller_waiting, monthly};
 pub use prices::{PRICES, Prices, PricesError};
 pub use usage::{Invocations, Objects, Usage};
 pub use wadi_api::topic::Tier;
-pub use workload::Workload;
+pub use workload::{Reading, Via, Workload};
 
 const MIB: f64 = (1 << 20) as f64;
 const GB: f64 = (1 << 30) as f64;

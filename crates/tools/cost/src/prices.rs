@@ -36,15 +36,18 @@ prices! {
     s3_express: S3Express { million_puts, million_gets, gb_put, gb_got, gb_month }
     dynamodb: DynamoDb { million_write_units, million_read_units, gb_month }
     cloudwatch: CloudWatch { log_gb, metric_month }
-    network: Network { cross_zone_gb, nat_hour, nat_gb }
+    network: Network { cross_zone_gb, nat_hour, nat_gb, out_of_region_gb, address_hour, endpoint_hour }
+    fargate: Fargate { vcpu_hour, gb_hour, cloud_map_month }
+    sqs: Sqs { million_requests }
+    sns: Sns { million_publishes }
     kinesis: Kinesis {
         stream_hour, gb_in, gb_out, extended_gb_month, long_term_gb_month, shard_hour, extended_shard_hour,
-        million_put_units
+        million_put_units, consumer_shard_hour, consumer_gb
     }
     msk: Msk { small_broker_hour, broker_hour, gb_month }
     msk_serverless: MskServerless { cluster_hour, partition_hour, gb_in, gb_out, gb_month }
     ec2: Ec2 { small_broker_hour, broker_hour, gb_month }
-    sizing: Sizing { small_broker_mb_per_second, broker_mb_per_second }
+    sizing: Sizing { sqs_messages_per_receive, caller_gb, small_broker_mb_per_second, broker_mb_per_second }
 }
 
 impl Default for Prices {

@@ -1,12 +1,43 @@
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{DAY_SECONDS, GB, MIB, MONTH_SECONDS, Tier};
+
+/// How long a producer gathers records at a pace of zero.
+const LINGER_SECONDS: f64 = 0.1;
+
+/// The way that writes reach the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Via {
+    Functions,
+    /// As async writes, through the produce function and the queue.
+    Intake,
+    /// Through one `wadi serve` on Fargate, which serves the consumers too.
+    Serve,
+}
+
+/// What each consumer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reading {
+    /// It keeps its own offsets.
+    Fetch,
+    Group,
+    Queue,
+    /// A subscriber, through the bridge and Kinesis.
+    FanOut,
+}
 
 /// A steady load on one topic. Bytes are counted as sent, after compression.
 #[derive(Clone, Debug, Serialize)]
 pub struct Workload {
     pub bytes_per_second: f64,
+    /// Of a request as its caller sends it.
     pub request_bytes: f64,
+    pub producers: u32,
+    pub pace_seconds: f64,
+    pub via: Via,
+    pub idempotency_keys: bool,
     /// Records are keyed, so a request touches as many of its journal's partitions as it has records.
     pub record_bytes: f64,
     pub partitions: u32,
@@ -14,11 +45,16 @@ pub struct Workload {
     pub tier: Tier,
     /// How many times each record is read, as it arrives.
     pub consumers: u32,
-    /// How many processes share each consumer's partitions. Each keeps a long poll open.
+    /// How many processes share each consumer's partitions.
     pub members: u32,
+    pub reading: Reading,
     pub retention_seconds: f64,
-    /// Whether clients reach the functions through a NAT gateway.
+    /// Whether clients are in a private subnet, from which they reach the functions through a NAT gateway.
     pub nat: bool,
+    /// Whether the clients of `serve` are spread over three zones, and not all in its own.
+    pub cross_zone: bool,
+    /// Whether consumers are outside the Region.
+    pub out_of_region: bool,
 }
 
 impl Default for Workload {
@@ -26,6 +62,10 @@ impl Default for Workload {
         Self {
             bytes_per_second: 0.0,
             request_bytes: MIB,
+            producers: 1,
+            pace_seconds: 1.0,
+            via: Via::Functions,
+            idempotency_keys: false,
             record_bytes: 1000.0,
             partitions: 8,
             journals: 1,
@@ -33,12 +73,28 @@ impl Default for Workload {
             consumers: 1,
             members: 1,
             retention_seconds: 7.0 * DAY_SECONDS,
+            reading: Reading::Fetch,
             nat: false,
+            cross_zone: false,
+            out_of_region: false,
         }
     }
 }
 
 impl Workload {
+    /// The same, in the requests that Wadi's producers gather by themselves.
+    pub fn gathered(&self) -> Self {
+        let seconds = if self.is_paced() { self.pace_seconds } else { LINGER_SECONDS };
+        let bytes = self.bytes_per_second * seconds / f64::from(self.producers);
+        // A producer sends each journal a request of its own.
+        let request_bytes = (bytes / f64::from(self.journals)).max(self.record_bytes).min(4.0 * MIB);
+        Self { request_bytes, ..self.clone() }
+    }
+
+    pub(crate) fn is_paced(&self) -> bool {
+        self.pace_seconds > 0.0
+    }
+
     pub fn requests_per_second(&self) -> f64 {
         self.bytes_per_second / self.request_bytes
     }

@@ -1,4 +1,6 @@
-use wadi_cost::{Bill, PRICES, Prices, Tier, Workload, advice, alternatives, monthly};
+use wadi_cost::{
+    Bill, PRICES, Prices, Reading, Tier, Via, Workload, advice, alternatives, caller_waiting, monthly, recommend,
+};
 
 const MIB: f64 = (1 << 20) as f64;
 
@@ -17,6 +19,8 @@ fn the_alternatives_match_sums_done_from_the_price_list() {
         ("Kinesis on demand", 29.2 + 2053.13 + 1026.56 + 506.25),
         ("Kinesis provisioned", 109.5 + 146.0 + 15.08),
         ("Kafka on EC2", 178.70 + 1417.5 + 342.19 + 1026.56),
+        // 160 sends, as many receives and one delete a second.
+        ("SQS with SNS", 321.0 * 2.628 * 0.4),
     ];
     for ((service, dollars), (name, sum)) in totals.zip(expected) {
         assert!(service == name && (dollars - sum).abs() < 0.05, "{service}: {dollars}, not {sum}");
@@ -62,23 +66,90 @@ fn a_bad_price_is_refused_by_name() {
 fn it_says_where_wadi_loses() {
     let said = |workload: Workload| advice(&workload, &Prices::default()).join("\n");
     let tiny = said(Workload { bytes_per_second: 1e6, request_bytes: 1e3, ..Workload::default() });
-    assert!(["loses here, to MSK", "Batched", "inline tier", "4 journals"].iter().all(|part| tiny.contains(part)));
-    assert!(said(Workload { members: 8, ..Workload::default() }).contains("long poll"));
+    assert!(
+        ["--via serve", "unordered", "Batched", "inline tier", "4 journals"].iter().all(|part| tiny.contains(part))
+    );
+    assert!(said(Workload { members: 8, pace_seconds: 0.0, ..Workload::default() }).contains("long poll"));
     assert!(said(Workload { bytes_per_second: 1e7, nat: true, ..Workload::default() }).contains("NAT"));
     let batched = Workload { bytes_per_second: 1e7, request_bytes: 4.0 * MIB, ..Workload::default() };
-    assert_eq!(said(Workload { consumers: 4, ..batched.clone() }), "");
-    assert_eq!(said(batched), "Wadi loses here, to Kinesis provisioned.");
+    assert!(!said(Workload { consumers: 4, ..batched }).contains("loses"));
+    let steady = said(Workload { bytes_per_second: 1e6, ..Workload::default() }.gathered());
+    assert!(
+        steady.contains("Wadi loses here, to Kinesis provisioned.") && steady.contains("keeps no order"),
+        "{steady}"
+    );
+}
+
+fn single_events() -> Workload {
+    Workload { bytes_per_second: 50e3, request_bytes: 1e3, consumers: 3, ..Workload::default() }
+}
+
+#[test]
+fn a_recommendation_never_gives_up_order() {
+    let prices = Prices::default();
+    assert_eq!(recommend(&single_events(), &prices).via, Via::Serve);
+    assert_eq!(recommend(&Workload::default(), &prices).via, Via::Functions);
+    let dear_tasks = Prices::with_changes(b"fargate.vcpu_hour = 100").unwrap();
+    assert_eq!(recommend(&single_events(), &dear_tasks).via, Via::Functions);
+    assert_eq!(recommend(&Workload { via: Via::Intake, ..single_events() }, &dear_tasks).via, Via::Intake);
+}
+
+#[test]
+fn callers_wait_longest_for_serve_and_least_for_the_intake() {
+    let waiting = |via| caller_waiting(&Workload { via, ..single_events() }, &Prices::default());
+    // 131.4 million waits of 36 ms, at 512 MB.
+    assert!((waiting(Via::Intake) - 39.42).abs() < 0.01);
+    assert!(waiting(Via::Serve) > 5.0 * waiting(Via::Functions) && waiting(Via::Functions) > 100.0);
+}
+
+#[test]
+fn options_match_sums_done_from_the_price_list() {
+    let base = Workload { bytes_per_second: 10.0 * MIB, ..Workload::default() }.gathered();
+    for (workload, item, dollars) in [
+        (Workload { out_of_region: true, ..base.clone() }, "Transfer out of the Region", 2309.77),
+        (Workload { nat: true, ..base.clone() }, "NAT traffic", 2309.77),
+        (Workload { nat: true, via: Via::Serve, ..base.clone() }, "Interface endpoints", 21.9),
+        (Workload { cross_zone: true, via: Via::Serve, ..base.clone() }, "Clients across zones", 684.38),
+        (Workload { via: Via::Serve, ..base.clone() }, "Fargate processor", 7.39),
+        (Workload { via: Via::Serve, consumers: 9, ..base.clone() }, "Fargate processor", 29.55),
+        (Workload { reading: Reading::FanOut, ..base.clone() }, "Kinesis shards", 12.0 * 10.95),
+        (Workload { reading: Reading::FanOut, ..base.clone() }, "Lambda time, bridge", 21.9),
+        // 50 sends, 10 receives, 5 deletes and a quarter of an empty receive a second.
+        (Workload { via: Via::Intake, ..single_events() }, "SQS requests", 65.25 * 2.628 * 0.4),
+    ] {
+        let found = line(&monthly(&workload, &Prices::default()), item);
+        assert!((found - dollars).abs() < 0.01, "{item}: {found}, not {dollars}");
+    }
+}
+
+fn variants(workload: &Workload) -> Vec<Workload> {
+    let mut all = Vec::new();
+    for via in [Via::Functions, Via::Intake, Via::Serve] {
+        for reading in [Reading::Fetch, Reading::Group, Reading::Queue, Reading::FanOut] {
+            for (pace_seconds, idempotency_keys) in [(0.0, false), (0.001, true), (1.0, false), (60.0, true)] {
+                let one = Workload { via, reading, pace_seconds, idempotency_keys, ..workload.clone() };
+                all.extend([one.gathered(), one]);
+            }
+        }
+    }
+    all
 }
 
 #[test]
 fn extreme_workloads_have_finite_bills() {
+    let prices = Prices::default();
     for tier in [Tier::Standard, Tier::Express, Tier::Inline] {
         for (partitions, journals, members) in [(1, 1, 1000), (1000, 1, 1), (1000, 32, 1000), (32, 32, 1)] {
             for (bytes_per_second, request_bytes) in [(0.0, 1.0), (1.0, 4.0 * MIB), (9e18, 1.0), (9e18, 4.0 * MIB)] {
                 let sized = Workload { bytes_per_second, request_bytes, ..Workload::default() };
                 let workload = Workload { tier, partitions, journals, members, ..sized };
-                let bill = monthly(&workload, &Prices::default());
-                assert!(bill.dollars.is_finite() && line(&bill, "DynamoDB read units") > 0.0, "{workload:?}");
+                for workload in variants(&workload) {
+                    let (bill, waiting) = (monthly(&workload, &prices), caller_waiting(&workload, &prices));
+                    assert!(
+                        (bill.dollars + waiting).is_finite() && line(&bill, "DynamoDB read units") > 0.0,
+                        "{workload:?}"
+                    );
+                }
             }
         }
     }

@@ -1,9 +1,9 @@
 //! What the real code uses, in the cost model's terms.
 
-use wadi_cost::{Invocations, Objects, Usage, Workload};
+use wadi_cost::{Invocations, Objects, Reading, Usage, Via, Workload};
 use wadi_sim::ObjectUsage;
 
-use super::{Load, run};
+use super::{Load, clients, run};
 
 const RETENTION_SECONDS: u32 = 3600;
 /// After retention, long enough for every grace period to pass.
@@ -35,13 +35,21 @@ pub fn counted(workload: &Workload, seconds: u32, until: Until) -> Usage {
         retention_ms: (until == Until::Expired).then_some(i64::from(seconds + RETENTION_SECONDS) * 1000),
         ..Load::default()
     };
-    usage_of(&load) + idle(workload.journals, maintain_seconds) * -1.0
+    let is_plain = workload.via == Via::Functions && workload.reading == Reading::Fetch && !workload.idempotency_keys;
+    // The plain load has Poisson arrivals from any number of producers, which long polls are sensitive to.
+    let used =
+        if is_plain && workload.pace_seconds == 0.0 { usage_of(&load) } else { clients::run(workload, &load).usage };
+    used + idle(workload.journals, maintain_seconds) * -1.0
 }
 
 /// What the cost model says of the same, until the records have expired.
 pub fn estimated(workload: &Workload, seconds: u32) -> Usage {
     let idle = Workload { bytes_per_second: 0.0, consumers: 0, ..workload.clone() };
+    // A run ends with a part-filled merge and its clean-up, which a steady load never has.
+    let standard = Objects { puts: 4.0, ..Objects::default() };
+    let ending = Usage { standard, write_units: 75.0, read_units: 60.0, ..Usage::default() };
     (Usage::per_second(workload) + Usage::per_second(&idle) * -1.0) * f64::from(seconds)
+        + ending * f64::from(workload.bytes_per_second > 0.0)
 }
 
 /// A stack with one topic, no traffic and no express buckets.
@@ -53,6 +61,15 @@ pub fn idle(journals: u32, seconds: u32) -> Usage {
 fn usage_of(load: &Load) -> Usage {
     let outcome = run(load);
     let written = (outcome.acknowledged * load.request_bytes) as f64;
+    Usage {
+        produce: Invocations { bytes: written, ..outcome.produce },
+        long_polls: Invocations { bytes: written * f64::from(load.readers), ..outcome.fetch },
+        maintain: Invocations { bytes: written, ..outcome.maintain },
+        ..store_calls(outcome.usage)
+    }
+}
+
+pub(super) fn store_calls(used: wadi_sim::Usage) -> Usage {
     let objects = |used: ObjectUsage| Objects {
         puts: used.puts as f64,
         gets: used.gets as f64,
@@ -61,12 +78,10 @@ fn usage_of(load: &Load) -> Usage {
         bytes_got: used.bytes_got as f64,
     };
     Usage {
-        produce: Invocations { bytes: written, ..outcome.produce },
-        fetch: Invocations { bytes: written * f64::from(load.readers), ..outcome.fetch },
-        maintain: Invocations { bytes: written, ..outcome.maintain },
-        standard: objects(outcome.usage.standard),
-        express: objects(outcome.usage.express),
-        write_units: outcome.usage.table.write_units as f64,
-        read_units: outcome.usage.table.read_units,
+        standard: objects(used.standard),
+        express: objects(used.express),
+        write_units: used.table.write_units as f64,
+        read_units: used.table.read_units,
+        ..Usage::default()
     }
 }

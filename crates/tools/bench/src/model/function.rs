@@ -1,6 +1,7 @@
 //! A Lambda function: instances that each serve one request at a time, and share nothing.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use wadi_api::topic::Tier;
@@ -9,11 +10,16 @@ use wadi_core::env::{Metric, Metrics};
 use wadi_core::store::{Hedged, Quorum};
 use wadi_core::{Log, Options};
 use wadi_cost::Invocations;
+use wadi_maintain::{Maintainer, Settings};
 use wadi_sim::World;
 
 use super::Load;
 
+/// The template's default schedule for `maintain`.
+const PASS_MS: i64 = 300_000;
+
 pub(super) struct Function {
+    options: Options,
     world: World,
     has_express: bool,
     instances_max: usize,
@@ -41,16 +47,28 @@ impl Metrics for Commits {
     }
 }
 
+pub(super) async fn sleep_until(world: &World, time_ms: i64) {
+    let left_ms = time_ms - world.now_ms();
+    if left_ms > 0 {
+        tokio::time::sleep(Duration::from_millis(left_ms as u64)).await;
+    }
+}
+
 impl Function {
     pub fn new(world: &World, load: &Load, instances_max: usize) -> Self {
         let state = Mutex::new(State { rng: fastrand::Rng::with_seed(load.seed), ..State::default() });
         Self {
+            options: Options::default(),
             world: world.clone(),
             has_express: load.tier == Tier::Express,
             instances_max,
             state,
             commits: Arc::new(Commits(world.clone(), Mutex::default())),
         }
+    }
+
+    pub fn with(self, options: Options) -> Self {
+        Self { options, ..self }
     }
 
     /// Starts every instance now, so that all of them take their share of the requests.
@@ -61,13 +79,13 @@ impl Function {
     }
 
     /// Wired as the deployed functions are.
-    fn start(&self) -> Log {
+    pub fn start(&self) -> Log {
         let instance = self.world.instance();
         let mut env = instance.env();
         env.objects = Arc::new(Hedged::new(env.objects, env.clock.clone()));
         env.express = self.has_express.then(|| Arc::new(Quorum::new(instance.express_zones(), env.clock.clone())) as _);
         env.metrics = self.commits.clone();
-        Log::new(env, Options::default())
+        Log::new(env, self.options)
     }
 
     /// Any idle instance may get the request, whatever it has cached. With none, a cold one starts.
@@ -90,6 +108,18 @@ impl Function {
         state.billed_ms += (self.world.now_ms() - started_ms).max(1) as u64;
         state.idle.push(log);
         answer
+    }
+
+    /// Runs `maintain` on its schedule for this long.
+    pub async fn maintain(&self, seconds: u32) {
+        let start_ms = self.world.now_ms();
+        for due_ms in (start_ms + PASS_MS..=start_ms + i64::from(seconds) * 1000).step_by(PASS_MS as usize) {
+            sleep_until(&self.world, due_ms).await;
+            let deadline_ms = self.world.now_ms() + PASS_MS;
+            let pass = |log| async move { Maintainer::new(log, Settings::default()).run(deadline_ms).await };
+            let report = self.invoke(pass).await.expect("the stores have no faults");
+            assert!(report.failures.is_empty(), "{:?}", report.failures);
+        }
     }
 
     pub fn instances(&self) -> usize {

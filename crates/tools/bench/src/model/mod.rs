@@ -3,9 +3,11 @@
 //! Only waiting takes time here: not computing, starting a process or passing through a Function URL.
 
 pub mod bill;
+pub mod clients;
 mod function;
 mod load;
 mod run;
+mod stack;
 pub mod suite;
 
 pub use load::Load;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -13,10 +12,9 @@ use wadi_api::fetch::{FetchRequest, PartitionRequest, Position};
 use wadi_api::{Written, limits};
 use wadi_core::{Log, Options};
 use wadi_cost::Invocations;
-use wadi_maintain::{Maintainer, Settings};
 use wadi_sim::{Latency, Limits, Usage, World};
 
-use super::function::Function;
+use super::function::{Function, sleep_until};
 use super::load::{Load, Sender, TOPIC};
 use crate::Percentiles;
 
@@ -24,8 +22,6 @@ use crate::Percentiles;
 const CONCURRENCY: usize = 1_000;
 /// How long after the load a consumer may take to catch up.
 const DRAIN_MS: i64 = 120_000;
-/// The template's default schedule for `maintain`.
-const PASS_MS: i64 = 300_000;
 
 /// Rates and times leave out the warm-up; usage and billing do not.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -115,13 +111,6 @@ impl Deployment {
         start_ms..start_ms + i64::from(self.load.seconds) * 1000
     }
 
-    async fn sleep_until(&self, time_ms: i64) {
-        let left_ms = time_ms - self.world.now_ms();
-        if left_ms > 0 {
-            tokio::time::sleep(Duration::from_millis(left_ms as u64)).await;
-        }
-    }
-
     /// Gives the number of requests that arrived after the warm-up.
     async fn offer(self: Arc<Self>) -> usize {
         let (mut rng, measured) = (fastrand::Rng::with_seed(self.load.seed), self.measured_ms());
@@ -134,11 +123,11 @@ impl Deployment {
         arrivals.sort_unstable();
         let mut requests = JoinSet::new();
         for arrival_ms in &arrivals {
-            self.sleep_until(*arrival_ms).await;
+            sleep_until(&self.world, *arrival_ms).await;
             requests.spawn(self.clone().send(rng.u32(..self.load.journals), rng.u64(..)));
         }
         requests.join_all().await;
-        self.sleep_until(measured.end).await;
+        sleep_until(&self.world, measured.end).await;
         let traffic = &mut *self.traffic.lock();
         traffic.ends = Some(traffic.arrived_ms.keys().map(|(partition, offset)| (*partition, offset + 1)).collect());
         arrivals.iter().filter(|arrival_ms| measured.contains(arrival_ms)).count()
@@ -196,14 +185,7 @@ impl Deployment {
     }
 
     async fn maintain(self: Arc<Self>) {
-        let end_ms = self.start_ms + i64::from(self.load.maintain_seconds) * 1000;
-        for due_ms in (self.start_ms + PASS_MS..=end_ms).step_by(PASS_MS as usize) {
-            self.sleep_until(due_ms).await;
-            let deadline_ms = self.world.now_ms() + PASS_MS;
-            let pass = |log| async move { Maintainer::new(log, Settings::default()).run(deadline_ms).await };
-            let report = self.maintain.invoke(pass).await.expect("the stores have no faults");
-            assert!(report.failures.is_empty(), "{:?}", report.failures);
-        }
+        self.maintain.maintain(self.load.maintain_seconds).await;
     }
 
     fn outcome(&self, offered: usize, usage: Usage) -> Outcome {

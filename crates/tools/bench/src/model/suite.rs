@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 use wadi_api::topic::Tier;
-use wadi_cost::{MONTH_SECONDS, Prices, Workload};
+use wadi_cost::{MONTH_SECONDS, Prices, Via, Workload};
 use wadi_sim::Latency;
 
 use super::bill::{Until, counted, estimated, idle};
-use super::{Load, run};
+use super::{Load, clients, run};
+use crate::Percentiles;
 
 const MIB: usize = 1 << 20;
 
@@ -52,6 +53,22 @@ pub fn latency(report: impl Fn(Value)) {
     }
 }
 
+/// Milliseconds from a record's being sent to a consumer's having it, at a 1 s pace and 50 records of 1 KB a second.
+///
+/// Each run starts its three consumers at other moments, since producer and consumer keep their phase for good.
+pub fn paced_delay(via: Via, runs: u64, seconds: u32) -> Percentiles {
+    let steady = Workload { bytes_per_second: 50e3, request_bytes: 1e3, consumers: 3, via, ..Workload::default() };
+    let workload = if via == Via::Functions { steady.gathered() } else { steady };
+    let load = |seed| Load { seed, seconds, partitions: workload.partitions, ..Load::default() };
+    (0..runs).flat_map(|seed| clients::run(&workload, &load(seed)).delays_ms).collect()
+}
+
+pub fn pace(report: impl Fn(Value)) {
+    for via in [Via::Functions, Via::Serve, Via::Intake] {
+        report(json!({ "via": via, "delay_ms": paced_delay(via, 40, 20) }));
+    }
+}
+
 pub fn journal(report: impl Fn(Value)) {
     for rate in [100.0, 250.0, 500.0, 750.0, 1000.0, 1500.0] {
         let fixed = busy(1, rate);
@@ -75,6 +92,7 @@ pub fn bill(report: impl Fn(Value)) {
         let request_bytes = 4.0 * MIB as f64;
         let workload =
             Workload { bytes_per_second: 4.0 * request_bytes, request_bytes, partitions, ..Workload::default() };
+        let workload = Workload { record_bytes: 16e3, ..workload };
         for until in [Until::Merged, Until::Expired] {
             let bill = counted(&workload, 64, until).bill(&prices);
             report(json!({ "case": "gib", "partitions": partitions, "until": until, "bill": bill }));
@@ -102,6 +120,7 @@ pub fn estimates(report: impl Fn(Value)) {
         let bytes_per_second = request_bytes * rate;
         let workload = Workload {
             tier,
+            pace_seconds: 0.0,
             request_bytes,
             bytes_per_second,
             partitions,

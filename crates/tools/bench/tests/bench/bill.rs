@@ -1,7 +1,7 @@
 //! Holds the cost model to what the real code calls, from a record's arrival to its deletion.
 
 use wadi_bench::model::bill::{Until, counted, estimated, idle};
-use wadi_cost::{Prices, Tier, Usage, Workload};
+use wadi_cost::{Prices, Reading, Tier, Usage, Via, Workload};
 
 #[track_caller]
 fn assert_agree(estimated: Usage, counted: Usage) {
@@ -9,7 +9,12 @@ fn assert_agree(estimated: Usage, counted: Usage) {
         [
             ("produce invocations", 0.01, usage.produce.count),
             ("produce time", 0.1, usage.produce.seconds),
+            ("drains", 0.1, usage.drain.count),
+            ("intake messages", 0.01, usage.intake_messages),
+            ("requests to serve", 0.1, usage.serve.count),
             ("fetch invocations", 0.1, usage.fetch.count),
+            ("fetch time", 0.2, usage.fetch.seconds),
+            ("long polls", 0.1, usage.long_polls.count),
             ("PUTs", 0.03, usage.standard.puts + usage.standard.lists),
             ("GETs", 0.1, usage.standard.gets),
             ("express PUTs", 0.03, usage.express.puts),
@@ -19,10 +24,17 @@ fn assert_agree(estimated: Usage, counted: Usage) {
             ("nanodollars", 0.05, usage.bill(&Prices::default()).dollars * 1e9),
         ]
     };
+    let mut wrong = Vec::new();
     for ((name, tolerance, estimated), (.., counted)) in figures(estimated).into_iter().zip(figures(counted)) {
         // A short run has a few calls that a steady one spreads thin.
-        assert!((estimated - counted).abs() <= tolerance * counted + 5.0, "{name}: {estimated:.0}, not {counted:.0}");
+        if (estimated - counted).abs() > tolerance * counted + 5.0 {
+            wrong.push(name);
+        }
+        if estimated + counted > 0.0 {
+            println!("{name}: {estimated:.1} estimated, {counted:.1} counted");
+        }
     }
+    assert_eq!(wrong, [""; 0]);
 }
 
 #[track_caller]
@@ -31,29 +43,122 @@ fn check(workload: Workload, request_bytes: f64, requests_per_second: f64, secon
     assert_agree(estimated(&workload, seconds), counted(&workload, seconds, Until::Expired));
 }
 
+fn unpaced() -> Workload {
+    Workload { pace_seconds: 0.0, ..Workload::default() }
+}
+
+/// With requests as Wadi's producers gather them.
+#[track_caller]
+fn check_gathered(workload: Workload, bytes_per_second: f64, seconds: u32) {
+    let workload = Workload { bytes_per_second, ..workload }.gathered();
+    assert_agree(estimated(&workload, seconds), counted(&workload, seconds, Until::Expired));
+}
+
+#[test]
+fn one_paced_producer_and_three_consumers() {
+    check_gathered(Workload { consumers: 3, ..Workload::default() }, 50e3, 150);
+}
+
+#[test]
+fn several_paced_producers_and_journals() {
+    check_gathered(Workload { producers: 3, journals: 2, ..Workload::default() }, 60e3, 100);
+}
+
+#[test]
+fn paced_requests_that_fill_up_early() {
+    check_gathered(Workload { record_bytes: 50e3, ..Workload::default() }, 10e6, 25);
+}
+
+#[test]
+fn a_paced_consumer_of_a_quiet_topic() {
+    check_gathered(Workload { partitions: 1, ..Workload::default() }, 25.0, 1200);
+}
+
+#[test]
+fn idle_group_members() {
+    for pace_seconds in [1.0, 0.0] {
+        check_gathered(
+            Workload { reading: Reading::Group, members: 10, partitions: 10, pace_seconds, ..Workload::default() },
+            0.0,
+            200,
+        );
+    }
+}
+
+#[test]
+fn a_busy_group() {
+    check_gathered(Workload { reading: Reading::Group, members: 2, ..Workload::default() }, 30e3, 150);
+}
+
+#[test]
+fn a_busy_group_with_long_polls() {
+    check(Workload { reading: Reading::Group, ..unpaced() }, 1e3, 2.0, 150);
+}
+
+#[test]
+fn busy_queue_workers() {
+    check_gathered(Workload { reading: Reading::Queue, members: 2, ..Workload::default() }, 30e3, 150);
+}
+
+#[test]
+fn idle_queue_workers() {
+    check_gathered(Workload { reading: Reading::Queue, members: 4, ..Workload::default() }, 0.0, 400);
+}
+
+#[test]
+fn idempotency_keys() {
+    check(Workload { idempotency_keys: true, ..Workload::default() }, 1e3, 3.0, 100);
+}
+
+#[test]
+fn single_events_by_the_intake() {
+    check(Workload { via: Via::Intake, consumers: 3, ..Workload::default() }, 1e3, 20.0, 150);
+}
+
+#[test]
+fn single_events_through_serve() {
+    check(Workload { via: Via::Serve, consumers: 3, ..Workload::default() }, 1e3, 50.0, 80);
+}
+
+#[test]
+fn single_events_that_only_sometimes_overlap_in_serve() {
+    check(Workload { via: Via::Serve, ..Workload::default() }, 1e3, 4.0, 400);
+}
+
+#[test]
+fn idempotency_keys_through_serve() {
+    check(Workload { via: Via::Serve, idempotency_keys: true, ..Workload::default() }, 1e3, 30.0, 80);
+}
+
+#[test]
+fn large_requests_through_serve() {
+    check_gathered(Workload { via: Via::Serve, record_bytes: 50e3, ..Workload::default() }, 10e6, 25);
+}
+
 #[test]
 fn small_requests_to_a_standard_topic() {
-    check(Workload { partitions: 2, members: 2, ..Workload::default() }, 4e3, 4.0, 150);
+    check(Workload { partitions: 2, members: 2, ..unpaced() }, 4e3, 4.0, 150);
 }
 
 #[test]
 fn large_requests_that_fill_segments() {
-    check(Workload::default(), 1e6, 4.0, 50);
+    check(unpaced(), 1e6, 4.0, 50);
 }
 
 #[test]
 fn an_express_topic() {
-    check(Workload { tier: Tier::Express, partitions: 1, ..Workload::default() }, 1e5, 4.0, 100);
+    check(Workload { tier: Tier::Express, partitions: 1, ..unpaced() }, 1e5, 4.0, 100);
 }
 
 #[test]
 fn an_inline_topic() {
-    check(Workload { tier: Tier::Inline, partitions: 1, ..Workload::default() }, 1500.0, 10.0, 50);
+    check(Workload { tier: Tier::Inline, partitions: 1, ..unpaced() }, 1500.0, 10.0, 50);
 }
 
 #[test]
 fn a_consumer_with_nothing_to_read() {
-    check(Workload::default(), 1e3, 0.0, 200);
+    check(unpaced(), 1e3, 0.0, 200);
+    check(Workload::default(), 1e3, 0.0, 1000);
 }
 
 #[test]

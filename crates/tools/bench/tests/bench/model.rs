@@ -1,6 +1,6 @@
 use wadi_api::topic::Tier;
 use wadi_bench::Percentiles;
-use wadi_bench::model::suite::{floor_ms, light};
+use wadi_bench::model::suite::{floor_ms, light, paced_delay};
 use wadi_bench::model::{Load, run};
 use wadi_bench::one_core::{Form, measure};
 
@@ -15,6 +15,15 @@ fn the_tiers_meet_their_latency_targets() {
     assert!(standard.end_to_end_ms.p50 <= 250.0 && standard.end_to_end_ms.p99 <= 500.0, "{standard:?}");
     assert!(inline.produce_ms.p50 <= 25.0 && inline.produce_ms.p99 <= 75.0, "{inline:?}");
     assert!((inline.produce_ms.p50..standard.produce_ms.p50 / 2.0).contains(&express.produce_ms.p50), "{express:?}");
+}
+
+#[test]
+fn a_pace_of_one_second_meets_its_delay_target() {
+    let delay = paced_delay(wadi_cost::Via::Functions, 40, 5);
+    assert!(
+        delay.samples == 40 * 5 * 50 * 3 && (900.0..=1200.0).contains(&delay.p50) && delay.p99 <= 2500.0,
+        "{delay:?}"
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Maintenance: the passes themselves, merging, and deleting what has expired.
 
 use super::{Invocations, LINK_BYTES_PER_SECOND, Objects, Usage};
-use crate::{GB, MIB, Tier, Workload};
+use crate::{DAY_SECONDS, GB, MIB, Tier, Workload};
 
 const PASS_SECONDS: f64 = 300.0;
 const SWEEP_SECONDS: f64 = 600.0;
@@ -12,6 +12,7 @@ const SEGMENT_BYTES: f64 = 24.0 * MIB;
 const RUN_BYTES: f64 = 8.0 * MIB;
 const STEP_SEGMENTS_MAX: u32 = 8;
 const STEP_MEMORY: f64 = 6.0 * MIB;
+const RECEIPT_BYTES: f64 = 350.0;
 const GETS_PER_RUN: f64 = 12.0;
 
 /// The slots of one journal that are merged together.
@@ -94,6 +95,8 @@ pub(crate) struct Held {
 }
 
 pub(crate) fn held(workload: &Workload) -> Held {
+    let receipts = workload.requests_per_second() * DAY_SECONDS * f64::from(workload.idempotency_keys);
+    let workload = &workload.committed();
     let wal_gb = |tier| if workload.lane() == tier { workload.bytes_per_second * WAL_SECONDS / GB } else { 0.0 };
     let entry_bytes = workload.requests_per_second() * WAL_SECONDS * (workload.entry_bytes() + 100.0);
     // Two items for each run, and a few bytes for each of its chunks.
@@ -101,6 +104,6 @@ pub(crate) fn held(workload: &Workload) -> Held {
     Held {
         standard_gb: workload.gb_held() + wal_gb(Tier::Standard),
         express_gb: 2.0 * wal_gb(Tier::Express),
-        table_gb: index_gb + entry_bytes / GB,
+        table_gb: index_gb + (entry_bytes + receipts * RECEIPT_BYTES) / GB,
     }
 }

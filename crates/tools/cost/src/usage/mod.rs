@@ -4,12 +4,17 @@
 //! to those of the real code.
 
 mod fetch;
+mod intake;
 mod maintain;
 mod produce;
+mod serve;
+mod sharing;
 
 use std::ops::{Add, Mul};
 
-use crate::{MIB, Tier, Workload};
+use crate::{MIB, Tier, Via, Workload};
+pub(crate) use fetch::bridge_share;
+pub(crate) use intake::{sqs_requests, takes as intake_takes};
 pub(crate) use maintain::held;
 
 pub(crate) const INLINE_BYTES_MAX: f64 = 4096.0;
@@ -27,6 +32,8 @@ const CORE_GB: f64 = 1769.0 / 1024.0;
 const CORE_SECONDS_PER_MIB: f64 = 0.005;
 const CORE_SECONDS_PER_INVOCATION: f64 = 0.002;
 const LINK_BYTES_PER_SECOND: f64 = 625e6 / 8.0;
+/// Assumed, for the trip through a Function URL.
+const URL_SECONDS: f64 = 0.02;
 const TABLE_READ_SECONDS: f64 = 0.0054;
 const TABLE_WRITE_SECONDS: f64 = 0.008;
 
@@ -58,10 +65,16 @@ macro_rules! amounts {
 
 amounts!(Usage {
     produce: Invocations,
+    drain: Invocations,
+    /// Calls to fetch and groups that do not wait for records.
     fetch: Invocations,
+    long_polls: Invocations,
+    /// Requests to `wadi serve`, whose waiting is free.
+    serve: Invocations,
     maintain: Invocations,
     standard: Objects,
     express: Objects,
+    intake_messages: f64,
     write_units: f64,
     read_units: f64,
 });
@@ -77,18 +90,26 @@ amounts!(Invocations {
 amounts!(Objects { puts: f64, gets: f64, lists: f64, bytes_put: f64, bytes_got: f64 });
 
 impl Invocations {
+    pub(crate) fn core_seconds(&self) -> f64 {
+        self.count * CORE_SECONDS_PER_INVOCATION + self.bytes / MIB * CORE_SECONDS_PER_MIB
+    }
+
     pub(crate) fn gb_seconds(&self, memory_gb: f64) -> f64 {
-        let core_seconds = self.count * CORE_SECONDS_PER_INVOCATION + self.bytes / MIB * CORE_SECONDS_PER_MIB;
-        self.seconds * memory_gb + core_seconds * CORE_GB
+        self.seconds * memory_gb + self.core_seconds() * CORE_GB
     }
 }
 
 impl Usage {
     /// In the steady state, where records expire as fast as they arrive.
     pub fn per_second(workload: &Workload) -> Self {
-        produce::per_request(workload) * workload.requests_per_second()
-            + fetch::per_second(workload) * f64::from(workload.consumers)
-            + maintain::per_second(workload)
+        let committed = workload.committed();
+        let commits = produce::per_commit(&committed) * committed.requests_per_second();
+        let writes = match workload.way() {
+            Via::Functions => commits,
+            Via::Intake => intake::per_second(workload, commits),
+            Via::Serve => serve::per_second(workload, commits),
+        };
+        writes + produce::extras_per_second(workload) + fetch::per_second(&committed) + maintain::per_second(&committed)
     }
 
     /// Calls to wherever the workload's WAL objects go.
@@ -102,6 +123,32 @@ impl Usage {
 }
 
 impl Workload {
+    /// The way that a write really goes.
+    pub(crate) fn way(&self) -> Via {
+        if self.via == Via::Intake && !intake::takes(self) { Via::Functions } else { self.via }
+    }
+
+    /// The load as the log sees it: each request is one commit.
+    pub(crate) fn committed(&self) -> Self {
+        let shared = match self.way() {
+            _ if self.bytes_per_second == 0.0 => 1.0,
+            Via::Functions => 1.0,
+            Via::Intake => intake::requests_per_commit(self),
+            Via::Serve => serve::requests_per_commit(self),
+        };
+        let request_bytes = (self.request_bytes * shared).min(4.0 * MIB).max(self.request_bytes);
+        Self { request_bytes, ..self.clone() }
+    }
+
+    /// How long a caller waits for the reply to a write.
+    pub(crate) fn reply_seconds(&self) -> f64 {
+        match self.way() {
+            Via::Functions => URL_SECONDS + produce::seconds(self),
+            Via::Intake => URL_SECONDS + intake::SEND_SECONDS,
+            Via::Serve => serve::held_seconds(self) + produce::seconds(&self.committed()),
+        }
+    }
+
     fn framed_bytes(&self) -> f64 {
         self.request_bytes + self.request_batches() * BATCH_OVERHEAD_BYTES
     }

@@ -1,7 +1,7 @@
-//! A request: an upload, a ticket, an entry, and reading the entries of the other instances.
+//! A commit: an upload, a ticket, an entry, and reading the entries of the other instances.
 
 use super::{CHECKPOINT_SLOTS, Invocations, Objects, TABLE_READ_SECONDS, TABLE_WRITE_SECONDS, Usage, write_units};
-use crate::{MIB, Tier, Workload};
+use crate::{MIB, Tier, Via, Workload};
 
 /// A slow call is sent a second time.
 const HEDGING: f64 = 1.01;
@@ -9,18 +9,46 @@ const EXPRESS_COPIES: f64 = 2.0;
 /// With more pairs of producer and partition than this, a checkpoint's state is an object.
 const CHECKPOINT_PAIRS_MAX: f64 = 150.0;
 
-pub(super) fn per_request(workload: &Workload) -> Usage {
+pub(super) fn seconds(workload: &Workload) -> f64 {
     let mib = workload.request_bytes / MIB;
-    let (upload_seconds, copies) = match workload.lane() {
-        Tier::Express => (0.011 + 0.027 * mib, EXPRESS_COPIES),
-        Tier::Inline => (0.0, 0.0),
-        _ => (0.063 + 0.021 * mib, 1.0),
+    let upload_seconds = match workload.lane() {
+        Tier::Express => 0.011 + 0.027 * mib,
+        Tier::Inline => 0.0,
+        _ => 0.063 + 0.021 * mib,
     };
-    let seconds = upload_seconds + TABLE_READ_SECONDS + 2.0 * TABLE_WRITE_SECONDS;
+    let receipt_seconds = if workload.idempotency_keys { TABLE_READ_SECONDS + TABLE_WRITE_SECONDS } else { 0.0 };
+    upload_seconds + receipt_seconds + TABLE_READ_SECONDS + 2.0 * TABLE_WRITE_SECONDS
+}
+
+/// What requests add to their commits, by having idempotency keys or by sharing an entry.
+pub(super) fn extras_per_second(workload: &Workload) -> Usage {
+    // A receipt is looked for, put in a transaction, and completed by `maintain`.
+    let receipt = Usage { read_units: 1.0, write_units: 3.0, ..Usage::default() };
+    // The transaction doubles the entry's price, and checks the trim guard.
+    let committed = workload.committed();
+    let commit = Usage { write_units: write_units(entry_bytes(&committed, workload)) + 2.0, ..Usage::default() };
+    let keyed = receipt * workload.requests_per_second() + commit * committed.requests_per_second();
+    let commands = write_units(entry_bytes(&committed, workload)) - write_units(committed.entry_bytes());
+    // Fetches and `maintain` read the longer entry about three times.
+    let read_units = 3.0 * (entry_bytes(&committed, workload) - committed.entry_bytes()) / 4096.0;
+    let shared =
+        Usage { write_units: 2.0 * commands, read_units, ..Usage::default() } * committed.requests_per_second();
+    keyed * f64::from(workload.idempotency_keys) + shared * f64::from(workload.via == Via::Serve)
+}
+
+/// The requests that share an entry in `serve` have a command each.
+fn entry_bytes(committed: &Workload, sent: &Workload) -> f64 {
+    let command_bytes = if sent.idempotency_keys { 60.0 } else { 44.0 };
+    committed.entry_bytes() + (committed.request_bytes / sent.request_bytes - 1.0).max(0.0) * command_bytes
+}
+
+pub(super) fn per_commit(workload: &Workload) -> Usage {
+    let seconds = seconds(workload);
+    let copies = if workload.lane() == Tier::Express { EXPRESS_COPIES } else { 1.0 };
 
     // Lambda keeps as many instances as the busiest moment needed, and each reads every entry.
     let busy = workload.requests_per_second() * seconds;
-    let instances = 1.0 + busy + 4.0 * busy.sqrt();
+    let instances = if workload.via == Via::Serve { 1.0 } else { 1.0 + busy + 4.0 * busy.sqrt() };
     // A second read finds the entries that came in during the first.
     let second_read = (workload.requests_per_second() / f64::from(workload.journals) * 0.012).min(1.0);
 
