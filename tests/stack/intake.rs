@@ -70,7 +70,11 @@ async fn every_kind_of_sender_reaches_the_log_and_a_bad_message_is_dead_lettered
 
     let raw = json!({ "RawMessageDelivery": "true" });
     call("sns", "subscribe", json!({ "TopicArn": source, "Protocol": "sqs", "Endpoint": arn, "Attributes": raw }));
-    call("sns", "publish", json!({ "TopicArn": source, "Message": "published", "MessageAttributes": naming("orders") }));
+    call(
+        "sns",
+        "publish",
+        json!({ "TopicArn": source, "Message": "published", "MessageAttributes": naming("orders") }),
+    );
 
     call("s3", "create_bucket", json!({ "Bucket": name }));
     let notify = json!({ "QueueConfigurations": [{ "QueueArn": arn, "Events": ["s3:ObjectCreated:*"] }] });

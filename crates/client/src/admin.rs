@@ -4,7 +4,9 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use wadi_api::Result;
 pub use wadi_api::key::{ApiKey, NewKey};
-use wadi_api::topic::{AlterOptions, Altered, PartitionOffsets, TopicDescription, TopicOptions, TopicSettings, TopicSummary};
+use wadi_api::topic::{
+    AlterOptions, Altered, PartitionOffsets, TopicDescription, TopicOptions, TopicSettings, TopicSummary,
+};
 
 use crate::Function::Admin;
 use crate::{Call, Client, Function};
@@ -66,7 +68,12 @@ impl Client {
     }
 
     /// [`Self::alter_topic`], with any setting.
-    pub async fn alter_topic_with(&self, topic: &str, settings: &TopicOptions, options: AlterOptions) -> Result<Altered> {
+    pub async fn alter_topic_with(
+        &self,
+        topic: &str,
+        settings: &TopicOptions,
+        options: AlterOptions,
+    ) -> Result<Altered> {
         let call = Call::patch(Admin, &["topics", topic]).json(settings).idempotent();
         self.call_json(call.query("dry_run", options.dry_run).query("force", options.force)).await
     }

@@ -106,7 +106,11 @@ impl Client {
         Ok(self.receive_paced(queue, receive).await?.0)
     }
 
-    pub(crate) async fn receive_paced(&self, queue: &str, receive: &Receive) -> Result<(Vec<QueueRecord>, Found, Duration)> {
+    pub(crate) async fn receive_paced(
+        &self,
+        queue: &str,
+        receive: &Receive,
+    ) -> Result<(Vec<QueueRecord>, Found, Duration)> {
         let call = Call::post(Groups, &["queues", queue, "receive"]);
         let call = call.json(&Receive { format: Format::Base64, ..receive.clone() }).read_only();
         let wait = Duration::from_millis(receive.wait_ms.min(limits::WAIT_MS));

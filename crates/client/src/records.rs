@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wadi_api::fetch::{FetchRequest, PartitionReply, PartitionRequest, Position};
-use wadi_api::produce::{Append, BatchAck, ExpectedOffset, ID_HEADER, Payload, ProduceReply, ProducerId, StartProducer};
+use wadi_api::produce::{
+    Append, BatchAck, ExpectedOffset, ID_HEADER, Payload, ProduceReply, ProducerId, StartProducer,
+};
 use wadi_api::topic::{TopicDescription, TopicSummary};
 use wadi_api::{Code, Error, Header, NewRecord, Result, frame, limits};
 
@@ -155,7 +157,9 @@ fn within_limit(body: bytes::Bytes) -> Result<bytes::Bytes> {
 
 fn append_call(append: &Append) -> Result<Call> {
     let (content_type, body) = match &append.payload {
-        Payload::Records(records) => ("application/json", wadi_api::json::write_request(records, &append.expected_offsets).map(Into::into)),
+        Payload::Records(records) => {
+            ("application/json", wadi_api::json::write_request(records, &append.expected_offsets).map(Into::into))
+        }
         Payload::Batches { .. } => (frame::MEDIA_TYPE, frame::encode_appends(std::slice::from_ref(append))),
     };
     let body = body.and_then(within_limit).map_err(Error::not_written)?;

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use wadi_api::group::Commit;
-use wadi_api::produce::ProduceReply;
 use wadi_api::json::JsonRecord;
+use wadi_api::produce::ProduceReply;
 use wadi_api::transaction::Upload;
 use wadi_api::{Error, NewRecord, Result, limits};
 

@@ -39,7 +39,9 @@ fn send(address: &str, request: &str, key: &str, body: &str) -> io::Result<TcpSt
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(Duration::from_secs(60)))?;
     let head = format!("host: localhost\r\nconnection: close\r\nauthorization: Bearer {key}");
-    stream.write_all(format!("{request} HTTP/1.1\r\n{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
+    stream.write_all(
+        format!("{request} HTTP/1.1\r\n{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+    )?;
     Ok(stream)
 }
 
@@ -209,7 +211,8 @@ fn the_kafka_port_takes_keys_and_shares_the_log() {
     for text in &texts {
         let mut batch = BatchBuilder::default();
         batch.push_new(&NewRecord::new(text.clone()), 1_000);
-        let data = PartitionProduceData::default().with_records(Some(batch.finish(Compression::None).unwrap().to_bytes()));
+        let data =
+            PartitionProduceData::default().with_records(Some(batch.finish(Compression::None).unwrap().to_bytes()));
         let data = TopicProduceData::default().with_name(topic()).with_partition_data(vec![data]);
         let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![data]);
         assert_eq!(kafka(&mut stream, 9, request).responses[0].partition_responses[0].error_code, 0);

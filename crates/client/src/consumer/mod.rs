@@ -216,7 +216,13 @@ impl Consumer {
             if let Some(time) = not_before {
                 sleep_until(time).await;
             }
-            CompletedFetch { keys, at_end, long_poll, started: Instant::now(), replies: client.fetch_paced(&request).await }
+            CompletedFetch {
+                keys,
+                at_end,
+                long_poll,
+                started: Instant::now(),
+                replies: client.fetch_paced(&request).await,
+            }
         });
     }
 

@@ -65,7 +65,11 @@ impl Client {
         self.poll_group_paced(group, poll).await.map(|(replies, standing, _)| (replies, standing.membership))
     }
 
-    pub(super) async fn poll_group_paced(&self, group: &str, poll: &Poll) -> Result<(Vec<PartitionReply>, Standing, Duration)> {
+    pub(super) async fn poll_group_paced(
+        &self,
+        group: &str,
+        poll: &Poll,
+    ) -> Result<(Vec<PartitionReply>, Standing, Duration)> {
         let call = Call::post(Groups, &["groups", group, "poll"]).json(poll).header("accept", frame::MEDIA_TYPE);
         // A poll can always be repeated, and whether a failed one committed makes no difference to its caller.
         let call = call.read_only().long_poll(Duration::from_millis(poll.wait_ms.min(limits::WAIT_MS)));

@@ -58,7 +58,13 @@ impl Session {
             topics,
             options,
             cursor_lock: tokio::sync::Mutex::default(),
-            times: Mutex::new(Times { answered: now, lease_ends: now, active: now, changed: None, pacer: Pacer::default() }),
+            times: Mutex::new(Times {
+                answered: now,
+                lease_ends: now,
+                active: now,
+                changed: None,
+                pacer: Pacer::default(),
+            }),
         }
     }
 
@@ -131,7 +137,8 @@ impl Session {
             }
             let failure = self.poll_once(&self.client, true).await?;
             let has_news = failure.is_some() || self.tracker.lock().has_unread();
-            let has_waited = self.own_wait().is_some() || pacer.long_polls() || started.elapsed() >= WAIT.min(renew_every);
+            let has_waited =
+                self.own_wait().is_some() || pacer.long_polls() || started.elapsed() >= WAIT.min(renew_every);
             if has_news || has_waited || self.times.lock().changed != changed {
                 return Ok(failure);
             }
@@ -303,8 +310,9 @@ impl Session {
         let Ok(_cursor) = self.cursor_lock.try_lock() else {
             return if commits && !self.options.transactional { self.commit(client).await } else { Ok(()) };
         };
-        let has_changes =
-            self.update(|tracker| commits && !tracker.acknowledged().offsets.is_empty() || !tracker.releasable().is_empty());
+        let has_changes = self.update(|tracker| {
+            commits && !tracker.acknowledged().offsets.is_empty() || !tracker.releasable().is_empty()
+        });
         if times.active.elapsed() > self.options.max_idle {
             self.leave_now(client).await?;
         } else if has_changes || times.answered.elapsed() >= interval {

@@ -221,7 +221,8 @@ fn an_async_write_that_is_repeated_leaves_copies_with_one_id() {
         let network = paced(0).await;
         network.next_appends([crate::network::Fault::LoseReply]);
         network.client().produce_async("t", [numbered(1), numbered(2)]).await.unwrap();
-        let mut ids: Vec<_> = network.read("t").await.into_iter().map(|read| read.record.headers[0].value.clone()).collect();
+        let mut ids: Vec<_> =
+            network.read("t").await.into_iter().map(|read| read.record.headers[0].value.clone()).collect();
         assert_eq!(ids.len(), 4);
         ids.sort();
         ids.dedup();

@@ -45,7 +45,9 @@ impl Dispatcher {
             ApiKey::Metadata => request.reply(metadata::metadata(context, request.body()?, version).await?),
             ApiKey::FindCoordinator => request.reply(metadata::find_coordinator(context, request.body()?)),
             ApiKey::InitProducerId => request.reply(produce::init_producer_id(client, request.body()?)),
-            ApiKey::Fetch => request.reply(self.while_open(fetch::fetch(client, &self.fetches, request.body()?)).await?),
+            ApiKey::Fetch => {
+                request.reply(self.while_open(fetch::fetch(client, &self.fetches, request.body()?)).await?)
+            }
             ApiKey::ListOffsets => request.reply(list_offsets::list_offsets(client, request.body()?).await),
             ApiKey::CreateTopics => request.reply(topics::create(upstream, request.body()?).await),
             ApiKey::CreatePartitions => request.reply(topics::grow(upstream, request.body()?).await),

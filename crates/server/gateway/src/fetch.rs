@@ -83,7 +83,8 @@ pub async fn read_paced(client: &Client, wanted: &[Wanted], limits: Limits) -> (
     let reader = Reader { client, pace: Mutex::default() };
     let reads = read_chunks(&reader, valid.chunks(FETCH_PARTITIONS).collect(), Limits { wait_ms, ..limits }).await;
     let mut reads = reads.into_iter();
-    let result = |one: &Wanted| one.as_ref().map_err(|error| *error).and_then(|_| reads.next().expect("each has a result"));
+    let result =
+        |one: &Wanted| one.as_ref().map_err(|error| *error).and_then(|_| reads.next().expect("each has a result"));
     (wanted.iter().map(result).collect(), reader.pace.into_inner())
 }
 

@@ -25,7 +25,8 @@ impl Seen {
     fn at_end(&self, asked: &PartitionRequest) -> Option<Read> {
         let Position::Offset(offset) = asked.position else { return None };
         let wanted = (asked.topic.as_str(), asked.partition, offset);
-        let index = self.ends.binary_search_by(|((topic, partition, end), _)| (&**topic, *partition, *end).cmp(&wanted));
+        let index =
+            self.ends.binary_search_by(|((topic, partition, end), _)| (&**topic, *partition, *end).cmp(&wanted));
         let start_offset = self.ends[index.ok()?].1;
         Some(Ok(Fetched { offset, batches: Vec::new(), next_offset: offset, start_offset, end_offset: offset }))
     }

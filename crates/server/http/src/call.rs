@@ -40,7 +40,13 @@ pub(crate) struct App {
 
 impl App {
     pub fn new(function: &'static str, log: Log, config: Config) -> Self {
-        Self { function, memory: BodyMemory::new(config.body_memory), config, keys: KeyStore::new(log.env().clone()), log }
+        Self {
+            function,
+            memory: BodyMemory::new(config.body_memory),
+            config,
+            keys: KeyStore::new(log.env().clone()),
+            log,
+        }
     }
 
     pub async fn admit(&self, head: &Parts) -> Result<Caller> {

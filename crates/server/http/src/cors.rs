@@ -27,6 +27,9 @@ pub(crate) fn preflight() -> Response {
 
 pub(crate) fn allow(headers: &mut HeaderMap, origin: HeaderValue) {
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-    headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("preference-applied, retry-after, wadi-pace-ms, x-request-id"));
+    headers.insert(
+        header::ACCESS_CONTROL_EXPOSE_HEADERS,
+        HeaderValue::from_static("preference-applied, retry-after, wadi-pace-ms, x-request-id"),
+    );
     headers.insert(header::VARY, HeaderValue::from_static("origin"));
 }

@@ -125,12 +125,7 @@ impl Drain {
         Ok(records)
     }
 
-    async fn dead_letter(
-        &self,
-        message: &Message,
-        why: &Error,
-        gathered: &mut Gathered<'_>,
-    ) -> Result<Records> {
+    async fn dead_letter(&self, message: &Message, why: &Error, gathered: &mut Gathered<'_>) -> Result<Records> {
         let name: Arc<str> = DEAD_LETTER_TOPIC.into();
         if gathered.topics.get(&name).is_none_or(|found| found.as_ref().is_err_and(is_missing)) {
             gathered.topics.insert(name.clone(), self.dead_letter_topic().await);
@@ -155,7 +150,8 @@ impl Drain {
 
     /// Whatever the failure, the messages come again. If it lasts, the check then finds out whose fault it is.
     async fn write(&self, gathered: &mut Gathered<'_>) {
-        let split = |(topic, (records, sources)): (Arc<str>, (Vec<_>, Vec<_>))| (Append::records(&topic, records), sources);
+        let split =
+            |(topic, (records, sources)): (Arc<str>, (Vec<_>, Vec<_>))| (Append::records(&topic, records), sources);
         let (appends, sources): (Vec<_>, Vec<_>) = std::mem::take(&mut gathered.appends).into_iter().map(split).unzip();
         for (written, sources) in self.log.produce_each(&appends).await.into_iter().zip(sources) {
             if let Err(error) = written {

@@ -43,9 +43,11 @@ impl Failure {
 
     pub fn from_service(code: &str, message: &str, status: u16) -> Self {
         let (kind, advice) = match code {
-            "SlowDown" | "RequestThrottled" | "ThrottlingException" | "ProvisionedThroughputExceededException" | "RequestLimitExceeded" => {
-                (Kind::Throttled, "")
-            }
+            "SlowDown"
+            | "RequestThrottled"
+            | "ThrottlingException"
+            | "ProvisionedThroughputExceededException"
+            | "RequestLimitExceeded" => (Kind::Throttled, ""),
             "NoSuchBucket" | "ResourceNotFoundException" | "AWS.SimpleQueueService.NonExistentQueue" => {
                 (Kind::Refused, "create it, or check its name, the account and AWS_REGION")
             }

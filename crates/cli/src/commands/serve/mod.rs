@@ -24,9 +24,9 @@ use wadi_gateway::{Address, Gateway};
 use wadi_http::{Access, Config};
 
 use crate::connection::Connection;
-use crate::{exit, parse};
 use crate::server::flags::{self, TlsOptions};
 use crate::server::{self, Capacity, Listener};
+use crate::{exit, parse};
 use front::Front;
 use metrics::Prometheus;
 

@@ -86,8 +86,11 @@ impl Groups {
                 read.partitions.push((at, reply));
             }
         }
-        let reached: BTreeMap<_, _> =
-            read.partitions.iter().map(|(at, reply)| (at, reply.result.as_ref().map_or(u64::MAX, |it| it.next_offset))).collect();
+        let reached: BTreeMap<_, _> = read
+            .partitions
+            .iter()
+            .map(|(at, reply)| (at, reply.result.as_ref().map_or(u64::MAX, |it| it.next_offset)))
+            .collect();
         read.has_more = ends.iter().any(|(at, end)| *reached.get(at).unwrap_or(&view.held[at].next_offset) < *end);
         // A reply that is cut short must not always favour the same partitions.
         self.env().rotate_randomly(&mut read.partitions);

@@ -84,7 +84,8 @@ impl Queues {
             extra_looks += u32::from(env.now_ms() >= until_ms);
             let looks_again = has_locked && extra_looks <= EXTRA_LOOKS && env.now_ms() < deadline_ms - 3 * REPLY_MS;
             if !delivered.is_empty() || extra_looks > 0 && !looks_again {
-                let ready: u64 = all.iter().zip(&bounds).map(|(locks, log)| count_ready(locks, log, env.now_ms())).sum();
+                let ready: u64 =
+                    all.iter().zip(&bounds).map(|(locks, log)| count_ready(locks, log, env.now_ms())).sum();
                 let has_more = has_locked && ready > delivered.len() as u64;
                 return Ok((delivered, has_more));
             }

@@ -11,7 +11,10 @@ use crate::{listing, reply};
 
 pub(super) async fn list(call: Call) -> Result<Response> {
     let all = call.permit_anyone().list_topics().await?;
-    let seen = all.iter().filter(|topic| call.caller.may_see_topic(&topic.name)).map(|topic| call.permit_anyone().summary(topic));
+    let seen = all
+        .iter()
+        .filter(|topic| call.caller.may_see_topic(&topic.name))
+        .map(|topic| call.permit_anyone().summary(topic));
     Ok(listing::page(&call, "topics", &seen.collect::<Vec<_>>(), |topic| &topic.name))
 }
 

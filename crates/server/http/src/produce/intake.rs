@@ -15,7 +15,8 @@ const PREFERENCE: &str = "respond-async";
 
 pub(super) fn is_async(call: &Call) -> Result<bool> {
     let lists = call.headers().get_all("prefer").iter().flat_map(|value| value.to_str());
-    let is_preferred = lists.flat_map(|list| list.split(',')).any(|one| body::essence(one).eq_ignore_ascii_case(PREFERENCE));
+    let is_preferred =
+        lists.flat_map(|list| list.split(',')).any(|one| body::essence(one).eq_ignore_ascii_case(PREFERENCE));
     Ok(call.query("async", "true or false")?.unwrap_or(is_preferred))
 }
 

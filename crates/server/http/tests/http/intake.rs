@@ -107,7 +107,10 @@ fn an_async_write_is_validated_and_authorised_before_it_is_queued() {
         server.anonymous().post(ASYNC, one(1)).await.is(401);
         other.post(ASYNC, one(1)).await.is(403);
         let second_is_bad = json!({"records": [{"value": 1}, {"value": 2, "partition": 9}]});
-        assert_eq!(server.post(ASYNC, second_is_bad).await.fails(404, "unknown_partition", "records[1]")["written"], "no");
+        assert_eq!(
+            server.post(ASYNC, second_is_bad).await.fails(404, "unknown_partition", "records[1]")["written"],
+            "no"
+        );
         server.post("/v1/topics/none/records?async=true", one(1)).await.fails(404, "unknown_topic", "none");
         server.post(ASYNC, json!({"records": []})).await.fails(422, "invalid", "no records");
         server.post("/v1/topics/orders/records?async=soon", one(1)).await.fails(422, "invalid", "async");

@@ -25,7 +25,10 @@ fn a_bad_message_is_kept_whole_with_its_reason_and_its_neighbours_are_written() 
             (request("h", json!({"records": 5})), "records"),
             (request("i", json!({"records": []})), "no records"),
             (
-                request("j", json!({"records": [good], "expected_offsets": [{"topic": "orders", "partition": 0, "offset": 0}]})),
+                request(
+                    "j",
+                    json!({"records": [good], "expected_offsets": [{"topic": "orders", "partition": 0, "offset": 0}]}),
+                ),
                 "expected_offsets",
             ),
         ];
@@ -66,7 +69,8 @@ fn a_warm_drain_judges_by_the_topics_as_they_are_now() {
 
 #[test]
 fn failing_stores_make_no_dead_letter_and_a_letter_that_is_not_written_stays_in_the_queue() {
-    for (verdict, reads_fail) in [(Verdict::FailBefore, true), (Verdict::Throttle, true), (Verdict::FailBefore, false)] {
+    for (verdict, reads_fail) in [(Verdict::FailBefore, true), (Verdict::Throttle, true), (Verdict::FailBefore, false)]
+    {
         run(async {
             let world = World::new(1);
             create(&world, "orders", json!({})).await;
@@ -94,7 +98,8 @@ fn a_sender_that_names_a_new_topic_each_time_does_not_outlast_the_invocation() {
     run(async {
         let world = World::new(1);
         world.set_latency(Latency::aws());
-        let messages: Vec<_> = (0..10_000).map(|n| message(&n.to_string(), n, &[("wadi-topic", &n.to_string())])).collect();
+        let messages: Vec<_> =
+            (0..10_000).map(|n| message(&n.to_string(), n, &[("wadi-topic", &n.to_string())])).collect();
         let started_ms = world.now_ms();
         assert!(drain(&world, None, &messages).await.is_empty());
         assert!(world.now_ms() - started_ms < 10_000, "{} simulated ms", world.now_ms() - started_ms);

@@ -18,7 +18,8 @@ async fn world() -> World {
 fn a_message_names_its_topic_by_an_attribute_then_by_its_body_and_else_gets_the_default() {
     run(async {
         let world = world().await;
-        let request = json!({"records": [{"topic": "orders", "value": 1, "timestamp": 7}, {"topic": "events", "value": 2}]});
+        let request =
+            json!({"records": [{"topic": "orders", "value": 1, "timestamp": 7}, {"topic": "events", "value": 2}]});
         let notification = json!({"Records": [{"eventSource": "aws:s3"}]}).to_string();
         let messages = [
             message("a", "plain text", &[("wadi-topic", "orders"), ("wadi-key", "k")]),

@@ -31,7 +31,8 @@ fn compose(id: &str, rng: &mut Rng) -> (Value, Vec<Stored>) {
         _ => {
             let record = |index| (["narrow", "wide"][rng.usize(..2)], format!("{id}-{index}"), rng.u32(..).to_string());
             let stored: Vec<Stored> = (0..4).map(record).collect();
-            let records = stored.iter().map(|(topic, _, value)| json!({"topic": topic, "key": value, "value_text": value}));
+            let records =
+                stored.iter().map(|(topic, _, value)| json!({"topic": topic, "key": value, "value_text": value}));
             (message(id, json!({"records": Vec::from_iter(records)}), &[]), stored)
         }
     }
@@ -100,7 +101,9 @@ async fn simulate(seed: u64) -> (usize, usize) {
             clock.sleep_ms(rng.i64(0..150_000)).await;
             let verdict = rng.choice([Verdict::FailBefore, Verdict::FailAfter, Verdict::Throttle]).unwrap();
             let spares_reads = rng.bool();
-            world.hook(move |call| if spares_reads && !call.request.is_write() { Verdict::Pass } else { verdict.clone() });
+            world.hook(
+                move |call| if spares_reads && !call.request.is_write() { Verdict::Pass } else { verdict.clone() },
+            );
             clock.sleep_ms(rng.i64(0..50_000)).await;
             world.clear_hooks();
         }
