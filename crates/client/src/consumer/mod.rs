@@ -47,14 +47,27 @@ pub struct Consumer {
     catching_up: usize,
     /// Whether the last reply was so full that more fetches at once would be worth their price.
     backlog: bool,
+    /// Until then, a backlog is only what one pace gathered. Several fetches would each pay to read every object.
+    serial_until: Instant,
     pacer: Pacer,
 }
 
 impl Client {
     pub fn consumer(&self, options: ConsumerOptions) -> Consumer {
         let (partitions, subscribed, fetches, refreshes, pacer) = Default::default();
-        let client = self.clone();
-        Consumer { client, options, partitions, subscribed, fetches, refreshes, catching_up: 0, backlog: false, pacer }
+        let (client, catching_up, backlog, serial_until) = (self.clone(), 0, false, Instant::now());
+        Consumer {
+            client,
+            options,
+            partitions,
+            subscribed,
+            fetches,
+            refreshes,
+            catching_up,
+            backlog,
+            serial_until,
+            pacer,
+        }
     }
 }
 
@@ -240,7 +253,10 @@ impl Consumer {
         let (replies, pace) = completed.replies?;
         let batches = replies.iter().flat_map(|reply| &reply.result).flat_map(|fetched| &fetched.batches);
         let bytes: usize = batches.map(|batch| batch.size()).sum();
-        self.backlog = bytes >= self.options.fetch_bytes / 4;
+        if completed.at_end {
+            self.serial_until = completed.started + pace;
+        }
+        self.backlog = bytes >= self.options.fetch_bytes / 4 && Instant::now() >= self.serial_until;
         // A partition that is still behind is fetched at once, whatever the pacer says.
         self.pacer.note(completed.started, pace, Found::of(bytes > 0, false));
         let handled = completed.keys.iter().zip(replies).map(|(key, reply)| self.handle_reply(key, reply));
