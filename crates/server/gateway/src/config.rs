@@ -42,7 +42,10 @@ pub struct Config {
     pub max_connections: usize,
     /// How long a batch waits for others to share its request.
     pub linger: Duration,
-    /// What requests that are read but not finished may take, on all connections together.
+    /// Each connection is a caller of its own. It suits a deployment in this process, which gathers writes itself.
+    pub caller_per_connection: bool,
+    /// What requests that are read but not finished may take, on all connections together. Fetched records that
+    /// are not yet sent may take half as much again.
     pub buffer_bytes: usize,
     /// How long a stopping gateway works on the requests that it has read.
     pub drain: Duration,
@@ -57,6 +60,7 @@ impl Config {
             advertise: None,
             max_connections: 512,
             linger: Duration::from_millis(5),
+            caller_per_connection: false,
             buffer_bytes: limits::GATEWAY_BUFFER_BYTES,
             drain: limits::DRAIN,
         }

@@ -14,6 +14,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::config::Address;
 use crate::context::{Authentication, ConnectionContext, GatewayContext};
 use crate::dispatch::Dispatcher;
+use crate::fetch::Fetches;
+use crate::upstream::Upstream;
 use crate::wire::{Request, ResponseFuture, frame};
 use crate::{limits, sasl};
 
@@ -58,8 +60,11 @@ async fn serve_stream(
             timeout_at(deadline, sasl::authenticate(&mut stream, keyring)).await.context("SASL took too long")??
         }
     };
+    let upstream =
+        if gateway.batching.per_connection { Upstream::new(&upstream.client, gateway.batching) } else { upstream };
     let broker = gateway.advertise.clone().unwrap_or(reached_at);
-    let dispatcher = Dispatcher::new(ConnectionContext { upstream, peer, broker }, gateway.stopping.child_token());
+    let (context, fetches) = (ConnectionContext { upstream, peer, broker }, Fetches::new(gateway.fetched.clone()));
+    let dispatcher = Dispatcher::new(context, fetches, gateway.stopping.child_token());
     let (mut input, mut output) = tokio::io::split(stream);
     // The connection's buffer bounds this queue.
     let (queue, mut responses) = mpsc::unbounded_channel();
@@ -75,6 +80,7 @@ async fn serve_stream(
             if let Some(response) = pending.await? {
                 frame::write(&mut output, &response).await?;
             }
+            dispatcher.fetches.sent();
         }
         anyhow::Ok(())
     };

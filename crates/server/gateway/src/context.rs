@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::accumulator::Batching;
 use crate::config::Address;
 use crate::tls::Tls;
 use crate::upstream::{Keyring, Upstream};
@@ -17,10 +18,13 @@ pub enum Authentication {
 
 pub struct GatewayContext {
     pub auth: Authentication,
+    pub batching: Batching,
     pub tls: Option<Tls>,
     pub advertise: Option<Address>,
     /// A permit for each byte of [`GATEWAY_BUFFER_BYTES`](crate::limits::GATEWAY_BUFFER_BYTES).
     pub buffer: Arc<Semaphore>,
+    /// A permit for each byte of records that may wait for a client to take it.
+    pub fetched: Arc<Semaphore>,
     pub stopping: CancellationToken,
 }
 

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiKey, SaslAuthenticateResponse, SaslHandshakeRe
 use tokio_util::sync::CancellationToken;
 
 use crate::context::ConnectionContext;
-use crate::pace::PacedFetches;
+use crate::fetch::Fetches;
 use crate::wire::{Request, ResponseFuture, apis};
 use crate::{fetch, groups, list_offsets, metadata, produce, topics};
 
@@ -20,12 +20,12 @@ pub struct Dispatcher {
     pub closing: CancellationToken,
     retries: produce::AwaitedRetries,
     groups: groups::ConnectionCache,
-    fetches: PacedFetches,
+    pub fetches: Fetches,
 }
 
 impl Dispatcher {
-    pub fn new(context: ConnectionContext, closing: CancellationToken) -> Self {
-        Self { context, closing, retries: Default::default(), groups: Default::default(), fetches: Default::default() }
+    pub fn new(context: ConnectionContext, fetches: Fetches, closing: CancellationToken) -> Self {
+        Self { context, closing, retries: Default::default(), groups: Default::default(), fetches }
     }
 
     /// Writes start at once, so that a pipeline of them shares a request. Anything else waits for its turn.

@@ -1,5 +1,6 @@
 //! `Fetch`: stored batches go to the client as they are.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use wadi_api::Code;
 use wadi_api::batch::{Batch, HEADER_BYTES, crc32c};
 use wadi_api::fetch::{self, Fetched, PartitionRequest, Position};
@@ -16,6 +18,7 @@ use wadi_api::topic::check_name;
 use wadi_client::Client;
 
 use crate::errors;
+use crate::limits::SMALL_FETCH_BYTES;
 use crate::pace::PacedFetches;
 
 /// No one call can watch more than [`FETCH_PARTITIONS`], so a larger fetch looks at them all this often.
@@ -35,7 +38,42 @@ pub struct Limits {
     pub wait_ms: u64,
 }
 
-pub async fn fetch(client: &Client, paced: &PacedFetches, request: FetchRequest) -> FetchResponse {
+/// One connection's fetches. Their records count against the gateway's memory until they are sent.
+pub struct Fetches {
+    paced: PacedFetches,
+    memory: Arc<Semaphore>,
+    unsent: Mutex<Option<OwnedSemaphorePermit>>,
+}
+
+impl Fetches {
+    pub fn new(memory: Arc<Semaphore>) -> Self {
+        Self { paced: PacedFetches::default(), memory, unsent: Mutex::default() }
+    }
+
+    /// The client has taken the last response.
+    pub fn sent(&self) {
+        self.unsent.lock().take();
+    }
+
+    async fn read(&self, client: &Client, wanted: &[Wanted], limits: Limits) -> Vec<Read> {
+        let reads = self.paced.read(client, wanted, limits).await;
+        let bytes: usize = reads.iter().flatten().flat_map(|read| &read.batches).map(Batch::size).sum();
+        if bytes <= SMALL_FETCH_BYTES {
+            return reads;
+        }
+        if let Ok(permit) = self.memory.clone().try_acquire_many_owned(bytes.min(FETCH_BYTES) as u32) {
+            *self.unsent.lock() = Some(permit);
+            return reads;
+        }
+        // To wait with them in hand would bound nothing.
+        drop(reads);
+        let permit = self.memory.clone().acquire_many_owned(FETCH_BYTES as u32).await;
+        *self.unsent.lock() = permit.ok();
+        self.paced.read(client, wanted, Limits { wait_ms: 0, ..limits }).await
+    }
+}
+
+pub async fn fetch(client: &Client, fetches: &Fetches, request: FetchRequest) -> FetchResponse {
     // The gateway opens no fetch sessions, so every request names all of its partitions.
     if request.session_id != 0 {
         return FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code());
@@ -54,7 +92,7 @@ pub async fn fetch(client: &Client, paced: &PacedFetches, request: FetchRequest)
         records: usize::MAX,
         wait_ms: if request.min_bytes > 0 { request.max_wait_ms.max(0) as u64 } else { 0 },
     };
-    let mut reads = paced.read(client, wanted, limits).await.into_iter();
+    let mut reads = fetches.read(client, &wanted, limits).await.into_iter();
     let topics = request.topics.into_iter().map(|topic| {
         let partitions =
             topic.partitions.iter().zip(&mut reads).map(|(asked, read)| partition_data(asked.partition, read));

@@ -20,6 +20,8 @@ pub const LEAST_REQUEST_BYTES: usize = 32 * KIB;
 pub const ELEMENT_BYTES: usize = 512;
 /// A request this small does not wait for the gateway's buffer, so that producers cannot hold up heartbeats.
 pub const SMALL_FRAME_BYTES: usize = KIB;
+/// A fetch of this much needs no share of the memory for fetched records, so slow readers cannot hold it up.
+pub const SMALL_FETCH_BYTES: usize = 16 * KIB;
 /// For TLS and SASL together.
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
 /// For a first request, on a connection that has not authenticated.

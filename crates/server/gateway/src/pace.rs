@@ -33,7 +33,7 @@ impl Seen {
 }
 
 impl PacedFetches {
-    pub async fn read(&self, client: &Client, wanted: Vec<Wanted>, limits: Limits) -> Vec<Read> {
+    pub async fn read(&self, client: &Client, wanted: &[Wanted], limits: Limits) -> Vec<Read> {
         let until = Instant::now() + Duration::from_millis(limits.wait_ms);
         let (pacer, remembered) = {
             let seen = self.0.lock();
@@ -48,7 +48,7 @@ impl PacedFetches {
             }
         }
         let (started, wait_ms) = (Instant::now(), if pacer.long_polls() { limits.wait_ms } else { 0 });
-        let (reads, pace) = read_paced(client, &wanted, Limits { wait_ms, ..limits }).await;
+        let (reads, pace) = read_paced(client, wanted, Limits { wait_ms, ..limits }).await;
         let Some(pace) = pace else { return reads };
         let has_records = reads.iter().flatten().any(|read| read.next_offset > read.offset);
         let ends = wanted.iter().zip(&reads).filter_map(|(asked, read)| {
@@ -64,7 +64,7 @@ impl PacedFetches {
         }
         // The first look did not wait, in case there was a pace. With none, the wait is still owed.
         if pace.is_zero() && wait_ms < limits.wait_ms && !has_records && reads.iter().all(Result::is_ok) {
-            return read_paced(client, &wanted, limits).await.0;
+            return read_paced(client, wanted, limits).await.0;
         }
         reads
     }

@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use wadi_api::Error;
 
+use crate::accumulator::Batching;
 use crate::config::{Access, Config};
 use crate::context::{Authentication, GatewayContext};
 use crate::upstream::{Keyring, Upstream};
@@ -36,13 +37,14 @@ impl Gateway {
                  on a network that you trust, --allow-insecure does without"
             )));
         }
+        let batching = Batching { linger: config.linger, per_connection: config.caller_per_connection };
         let auth = match config.access {
             Access::Shared(client) => {
                 client.endpoints().await?;
-                Authentication::None(Upstream::new(&client, config.linger))
+                Authentication::None(Upstream::new(&client, batching))
             }
             Access::Sasl(client_for_key) => {
-                let keyring = Keyring::new(client_for_key, config.linger);
+                let keyring = Keyring::new(client_for_key, batching);
                 keyring.check_enforced().await?;
                 Authentication::Sasl(keyring)
             }
@@ -52,9 +54,11 @@ impl Gateway {
         let buffer_bytes = config.buffer_bytes.clamp(limits::FRAME_BYTES, u32::MAX as usize);
         let gateway = GatewayContext {
             auth,
+            batching,
             tls: config.tls,
             advertise: config.advertise,
             buffer: Arc::new(Semaphore::new(buffer_bytes)),
+            fetched: Arc::new(Semaphore::new(buffer_bytes / 2)),
             stopping: CancellationToken::new(),
         };
         let address = listener.local_addr()?;

@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use wadi_api::topic::TopicSummary;
 use wadi_api::{Code, Error, Result};
 use wadi_client::{Client, Function};
 
-use crate::accumulator::Accumulator;
+use crate::accumulator::{Accumulator, Batching};
 use crate::config::KeyedClient;
 use crate::limits;
 
@@ -19,8 +18,8 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(client: &Client, linger: Duration) -> Arc<Self> {
-        Arc::new(Self { client: client.retrying_for(limits::RETRY), accumulator: Accumulator::start(client, linger) })
+    pub fn new(client: &Client, batching: Batching) -> Arc<Self> {
+        Arc::new(Self { client: client.retrying_for(limits::RETRY), accumulator: Accumulator::start(client, batching) })
     }
 
     /// A topic's settings, through whichever function this identity may call.
@@ -48,13 +47,13 @@ fn is_forbidden<T>(found: &Result<T>) -> bool {
 /// The keys of the open connections. Connections with one key share an upstream, and so their requests.
 pub struct Keyring {
     client_for_key: KeyedClient,
-    linger: Duration,
+    batching: Batching,
     open: Mutex<HashMap<String, Weak<Upstream>>>,
 }
 
 impl Keyring {
-    pub fn new(client_for_key: KeyedClient, linger: Duration) -> Self {
-        Self { client_for_key, linger, open: Mutex::default() }
+    pub fn new(client_for_key: KeyedClient, batching: Batching) -> Self {
+        Self { client_for_key, batching, open: Mutex::default() }
     }
 
     /// Asks the deployment every time, so that a revoked key opens no new connection.
@@ -71,7 +70,7 @@ impl Keyring {
         }
         let mut open = self.open.lock();
         open.retain(|_, upstream| upstream.strong_count() > 0);
-        let upstream = open.get(key).and_then(Weak::upgrade).unwrap_or_else(|| Upstream::new(&client, self.linger));
+        let upstream = open.get(key).and_then(Weak::upgrade).unwrap_or_else(|| Upstream::new(&client, self.batching));
         open.insert(key.into(), Arc::downgrade(&upstream));
         Ok(upstream)
     }

@@ -25,12 +25,11 @@ const TIMINGS: [(Metric, &str, &str); 5] = [
     (Metric::AppendToFetchMs, "append_to_fetch_seconds", "Time from a record's append to its fetch"),
     (Metric::MergeLagMs, "merge_lag_seconds", "How far behind a pass of maintenance found merging"),
 ];
-const TOTALS: [(Metric, &str, &str); 5] = [
+const TOTALS: [(Metric, &str, &str); 4] = [
     (Metric::BytesIn, "written_bytes", "Bytes of records written"),
     (Metric::BytesOut, "read_bytes", "Bytes of records read"),
     (Metric::Holes, "holes", "Slots that were voided because their writer was late"),
     (Metric::Throttles, "throttles", "Calls that a store throttled"),
-    (Metric::DeadLetters, "dead_letters", "Records that were dead-lettered"),
 ];
 
 pub struct Prometheus {

@@ -97,6 +97,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         (config.tls, config.allow_insecure) = (tls.clone(), args.allow_insecure);
         (config.advertise, config.max_connections) = (args.advertise.clone(), args.max_connections as usize);
         (config.buffer_bytes, config.drain) = (KAFKA_BUFFER_BYTES, DRAIN);
+        config.caller_per_connection = true;
         gateway = Some(Gateway::bind(address, config).await?);
     }
     let stopping = CancellationToken::new();

@@ -48,6 +48,14 @@ pub enum Writer {
     Connection(std::net::SocketAddr),
 }
 
+/// When batches leave.
+#[derive(Clone, Copy)]
+pub struct Batching {
+    pub linger: Duration,
+    /// Each connection has an accumulator of its own, whose small requests never overlap.
+    pub per_connection: bool,
+}
+
 pub struct Accumulator {
     queue: mpsc::UnboundedSender<QueuedBatch>,
     hasher: RandomState,
@@ -62,9 +70,9 @@ struct QueuedBatch {
 
 impl Accumulator {
     /// Its task ends once the accumulator is dropped and every batch has its result.
-    pub fn start(client: &Client, linger: Duration) -> Self {
+    pub fn start(client: &Client, batching: Batching) -> Self {
         let (queue, arrivals) = mpsc::unbounded_channel();
-        tokio::spawn(run(client.retrying_for(Duration::ZERO), linger, arrivals));
+        tokio::spawn(run(client.retrying_for(Duration::ZERO), batching, arrivals));
         Self { queue, hasher: RandomState::new() }
     }
 
@@ -74,7 +82,8 @@ impl Accumulator {
     }
 }
 
-async fn run(client: Client, linger: Duration, mut arrivals: mpsc::UnboundedReceiver<QueuedBatch>) {
+async fn run(client: Client, batching: Batching, mut arrivals: mpsc::UnboundedReceiver<QueuedBatch>) {
+    let Batching { linger, per_connection } = batching;
     let (mut waiting, mut busy) = (Vec::new(), HashSet::new());
     let mut requests = FuturesUnordered::new();
     let mut open = true;
@@ -82,6 +91,10 @@ async fn run(client: Client, linger: Duration, mut arrivals: mpsc::UnboundedRece
         let mut due = None;
         while requests.len() < REQUESTS_MAX {
             let Some(next) = NextRequest::choose(&waiting, &busy) else { break };
+            // The deployment would take a second request for a second caller, and hold it for a pace.
+            if per_connection && !next.is_worthwhile && !requests.is_empty() {
+                break;
+            }
             let wait = if requests.len() < EAGER_REQUESTS { linger } else { linger.max(BUSY_LINGER) };
             if !next.is_worthwhile && Instant::now() < next.since + wait {
                 due = Some(next.since + wait);

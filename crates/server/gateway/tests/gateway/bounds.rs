@@ -43,6 +43,39 @@ async fn a_fetch_of_many_calls_stops_reading_once_it_holds_enough() {
 }
 
 #[tokio::test]
+async fn records_that_nobody_takes_hold_up_large_fetches_until_their_clients_go() {
+    let mut config = Deployment::new().await.config();
+    // The least that is allowed, which leaves room for two such responses.
+    config.buffer_bytes = 0;
+    let address = start(config).await;
+    let mut kafka = Kafka::connect(address).await;
+    for offset in 0..3 {
+        assert_eq!(kafka.produce(batch(&"x".repeat(1_000_000))).await, (0, offset));
+    }
+    let mut large = fetch_request(&[("t", 0, 0)], 0);
+    large.topics[0].partitions[0].partition_max_bytes = 4 << 20;
+    let mut stalled = [Kafka::connect(address).await, Kafka::connect(address).await];
+    for _ in 0..30 {
+        for one in &mut stalled {
+            one.send(11, &large).await;
+        }
+    }
+    for attempt in 0.. {
+        assert!(attempt < 100, "no fetch had to wait");
+        kafka.send(11, &large).await;
+        if tokio::time::timeout(Duration::from_secs(1), kafka.socket.peek(&mut [0])).await.is_err() {
+            break;
+        }
+        kafka.receive::<FetchResponse>(11).await;
+    }
+    let small = Kafka::connect(address).await.call(11, &fetch_request(&[("t", 0, 3)], 0)).await;
+    assert_eq!(small.responses[0].partitions[0].high_watermark, 3);
+    drop(stalled);
+    let response: FetchResponse = kafka.receive(11).await;
+    assert!(response.responses[0].partitions[0].records.as_ref().unwrap().len() > 3_000_000);
+}
+
+#[tokio::test]
 async fn a_deployment_that_cannot_write_still_admits_readers() {
     let wadi = Deployment::new().await;
     let keyed = wadi.clone();

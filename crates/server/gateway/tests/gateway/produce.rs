@@ -41,6 +41,30 @@ async fn concurrent_requests_share_one_call() {
 }
 
 #[tokio::test]
+async fn as_a_caller_of_its_own_a_connection_overlaps_others_and_never_itself() {
+    let wadi = Deployment::new().await;
+    let mut config = wadi.config();
+    config.caller_per_connection = true;
+    let address = start(config).await;
+    let (mut first, mut second) = (Kafka::connect(address).await, Kafka::connect(address).await);
+    let gate = wadi.hold("/appends");
+    first.send(9, &produce_request("t", 1, batch("held"))).await;
+    gate.reached().await;
+    for partition in [2, 3] {
+        first.send(9, &produce_request("t", partition, batch("behind"))).await;
+    }
+    for offset in 0..3 {
+        assert_eq!(second.produce(batch("beside")).await, (0, offset));
+    }
+    assert_eq!((wadi.calls("/appends"), wadi.values(2).await.len()), (4, 0));
+    gate.release();
+    for _ in 0..3 {
+        assert_eq!(first.acks().await, [(0, 0)]);
+    }
+    assert_eq!(wadi.calls("/appends"), 5);
+}
+
+#[tokio::test]
 async fn a_pipeline_keeps_its_order_through_slow_and_refused_calls() {
     let wadi = Deployment::new().await;
     wadi.inject("/appends", Fault::Delay(Duration::from_millis(100)));
