@@ -6,6 +6,8 @@ RUN cargo build --release --locked --bin wadi
 
 FROM debian:bookworm-slim
 # A container's health check runs inside it, which is what curl is for.
+# Debian drops the versions that it has replaced, so a pin would break the build.
+# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl \
     && rm -rf /var/lib/apt/lists/* \
