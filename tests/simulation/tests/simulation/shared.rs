@@ -102,10 +102,12 @@ fn a_shared_transaction_that_may_yet_land_is_reported_to_each_caller() {
 fn a_key_that_is_held_twice_does_not_cost_the_others_their_shared_commit() {
     run(async {
         let (world, writes) = held(&["a", "b", "c", "a"]).await;
-        let shared = world.hold(|call| call.request.actions().len() == VALUES.len() + 2);
+        let (before, shared) = (world.usage(), world.hold(|call| call.request.actions().len() == VALUES.len() + 2));
         tokio::time::timeout(Duration::from_secs(60), shared.reached()).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(50)).await;
         shared.release();
         let answers = writes.await.unwrap();
+        assert_eq!((world.usage() - before).table.transactions, 1);
         assert!(answers.iter().all(Result::is_ok) && answers[0] == answers[3], "{answers:?}");
         assert_once(&world, answers).await;
     });
@@ -118,6 +120,23 @@ fn a_key_that_is_written_elsewhere_while_it_is_held_is_written_once() {
         assert_eq!(write(&instance(&world), "b").await, Ok(1));
         let answers = writes.await.unwrap();
         assert!(answers.iter().all(Result::is_ok), "{answers:?}");
+        assert_once(&world, answers).await;
+    });
+}
+
+#[test]
+fn a_key_that_cancels_a_shared_commit_is_never_called_unwritten() {
+    run(async {
+        let (world, writes) = held(&VALUES).await;
+        assert_eq!(write(&instance(&world), "b").await, Ok(1));
+        let mut tickets = 0;
+        world.hook(move |call: &Call| {
+            tickets += usize::from(takes_ticket(call));
+            if takes_ticket(call) && tickets > 1 { Verdict::Throttle } else { Verdict::Pass }
+        });
+        let answers = writes.await.unwrap();
+        assert_eq!(answers[1], Ok(1));
+        world.clear_hooks();
         assert_once(&world, answers).await;
     });
 }

@@ -99,7 +99,7 @@ impl Log {
         in_doubt: &AtomicBool,
         deadline_ms: i64,
     ) -> Result<ProduceReply, AtomicError> {
-        let mut own = None;
+        let (mut own, mut under_way) = (None, None);
         let (mut refusals, mut failures) = (0, 0);
         let mut backoff = Backoff::new(20, 400);
         loop {
@@ -113,8 +113,11 @@ impl Log {
                     own = Some(self.stage_any(append, refusals > 0).await?);
                 } else {
                     let uploaded = self.upload_keyed(append, atomic.token, in_doubt, deadline_ms).await?;
+                    own = Some(uploaded.staged);
+                    under_way.replace(uploaded.active);
                     match uploaded.shared {
                         SharedCommit::None => in_doubt.store(false, Ordering::SeqCst),
+                        SharedCommit::Missed => continue,
                         SharedCommit::Landed(receipt) => {
                             return Ok(self.answer(&atomic.token, &receipt, &Item::default()).await?);
                         }
@@ -122,7 +125,6 @@ impl Log {
                             return Ok(self.stored_reply(&atomic.token).await?.ok_or(error.maybe_written())?);
                         }
                     }
-                    own = Some(uploaded.staged);
                 }
             }
             let attempt = match self.journal_writes(atomic, own.as_ref(), refusals > 0).await {

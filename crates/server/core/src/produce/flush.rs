@@ -42,21 +42,21 @@ impl Job {
 }
 
 /// Whoever waits for a write. They may have hung up.
-pub(super) struct Caller<T> {
+struct Caller {
     active: Active,
-    reply: oneshot::Sender<Result<T>>,
+    reply: oneshot::Sender<Result<Vec<Attempt>>>,
 }
 
-impl<T> Caller<T> {
-    pub fn answer(self, value: T) {
+impl Caller {
+    fn answer(self, attempts: Vec<Attempt>) {
         // First, or the caller's next write would seem to overlap this one.
         drop(self.active);
-        drop(self.reply.send(Ok(value)));
+        drop(self.reply.send(Ok(attempts)));
     }
 }
 
 /// A write with no idempotency key: its parts, each with its command.
-type PlainWrite = (Vec<(Part, AppendCommand)>, Caller<Vec<Attempt>>);
+type PlainWrite = (Vec<(Part, AppendCommand)>, Caller);
 
 /// One command of an entry.
 struct Member {
@@ -101,7 +101,7 @@ impl Log {
                 Job::Append(reply) => plain.push((own.collect(), Caller { active, reply })),
                 Job::Keyed(claim, reply) => {
                     let (parts, commands) = own.unzip();
-                    keyed.push((claim.uploaded(parts, commands), Caller { active, reply }));
+                    keyed.push((claim.uploaded(parts, commands, active), reply));
                 }
             }
         }

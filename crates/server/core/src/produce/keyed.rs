@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tokio::sync::oneshot;
 use wadi_api::produce::Append;
 use wadi_api::{Error, Result};
 
 use super::atomic::{Filled, JournalWrite};
-use super::batcher::RequestGroup;
-use super::flush::{Caller, Job, PARALLEL_COMMITS};
+use super::batcher::{Active, RequestGroup};
+use super::flush::{Job, PARALLEL_COMMITS};
 use super::prepare::Part;
 use super::receipt::{IdempotencyToken, Receipt, ReceiptEntry};
 use super::stage::Staged;
@@ -34,26 +35,33 @@ pub(super) struct Claim {
 pub(super) struct Uploaded {
     pub staged: Staged,
     pub shared: SharedCommit,
+    /// To be kept through a commit of its own, so that other writes overlap that too.
+    pub active: Active,
     token: IdempotencyToken,
     /// Those of its first part.
     conditions: TicketConditions,
 }
 
 pub(super) enum SharedCommit {
-    /// There was none, or it is certain never to land.
     None,
+    /// It failed for certain, or it went without this write. Another request with its key may have landed.
+    Missed,
     Landed(Receipt),
     /// It may have landed, or may yet.
     InDoubt(Error),
 }
 
-type KeyedWrite = (Uploaded, Caller<Uploaded>);
+type KeyedWrite = (Uploaded, oneshot::Sender<Result<Uploaded>>);
+
+fn answer((write, reply): KeyedWrite) {
+    drop(reply.send(Ok(write)));
+}
 
 impl Claim {
-    pub fn uploaded(self, parts: Vec<Part>, commands: Vec<AppendCommand>) -> Uploaded {
+    pub fn uploaded(self, parts: Vec<Part>, commands: Vec<AppendCommand>, active: Active) -> Uploaded {
         let conditions = parts[0].topic.ticket_conditions(commands[0].object_ms());
         let staged = Staged::new(parts, commands, self.is_routed);
-        Uploaded { staged, shared: SharedCommit::None, token: self.token, conditions }
+        Uploaded { staged, shared: SharedCommit::None, active, token: self.token, conditions }
     }
 }
 
@@ -76,11 +84,16 @@ impl Log {
     /// Answers every caller. Those whose write shares no entry are left to commit it themselves.
     pub(super) async fn commit_keyed(&self, writes: Vec<KeyedWrite>, deadline_ms: i64) {
         let may_share = writes.len() > 1 && self.may_share_entries(deadline_ms).await;
-        let (mut journals, mut keys) = (BTreeMap::<_, Vec<Vec<KeyedWrite>>>::new(), BTreeSet::new());
+        let mut journals = BTreeMap::<_, Vec<Vec<KeyedWrite>>>::new();
+        let (mut keys, mut repeats) = (BTreeSet::new(), Vec::new());
         for (write, caller) in writes {
-            // A transaction cannot name one receipt twice.
-            if !(may_share && write.staged.parts.len() == 1 && keys.insert(write.token.id)) {
-                caller.answer(write);
+            if !may_share || write.staged.parts.len() > 1 {
+                answer((write, caller));
+                continue;
+            }
+            // A transaction cannot name one receipt twice, and a repeat that went ahead would cancel it for everyone.
+            if !keys.insert(write.token.id) {
+                repeats.push((Uploaded { shared: SharedCommit::Missed, ..write }, caller));
                 continue;
             }
             let entries = journals.entry((write.staged.parts[0].journal, write.conditions.version)).or_default();
@@ -94,10 +107,11 @@ impl Log {
             if writes.len() > 1 {
                 self.commit_shared(&mut writes, deadline_ms).await;
             }
-            callers.into_iter().zip(writes).for_each(|(caller, write)| caller.answer(write));
+            writes.into_iter().zip(callers).for_each(answer);
         };
         let commits: Vec<_> = journals.into_values().flatten().map(commit).collect();
         concurrently(PARALLEL_COMMITS, commits).await;
+        repeats.into_iter().for_each(answer);
     }
 
     async fn may_share_entries(&self, deadline_ms: i64) -> bool {
@@ -131,7 +145,7 @@ impl Log {
                 Ok(Filled::All(slots)) => SharedCommit::Landed(receipt(write, position, slots[0])),
                 Ok(Filled::Failed { failure, may_land: true }) => SharedCommit::InDoubt(failure.clone().into()),
                 Err(error) if in_doubt.load(Ordering::SeqCst) => SharedCommit::InDoubt(error.clone()),
-                _ => SharedCommit::None,
+                _ => SharedCommit::Missed,
             };
         }
     }

@@ -133,13 +133,7 @@ impl Log {
         }
         let (keys_sampled, keys_moved) =
             if needs_force && options.dry_run { self.count_moved(topic, config).await? } else { (0, 0) };
-        Ok(TopicChange {
-            name: topic.name.clone(),
-            config: self.in_force(config),
-            needs_force,
-            keys_sampled,
-            keys_moved,
-        })
+        Ok(TopicChange { name: topic.name.clone(), config: config.clone(), needs_force, keys_sampled, keys_moved })
     }
 
     /// Of the distinct keys among the latest records: how many there are, and how many would move.

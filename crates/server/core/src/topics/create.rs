@@ -89,7 +89,10 @@ impl Log {
                             described => return Ok((described?, own_ids.contains(&topic.id))),
                         }
                     }
-                    Some(topic) => return Err(exists_otherwise(&self.summary(&topic), &self.in_force(&config))),
+                    Some(topic) => {
+                        let has = TopicSummary { config: self.in_force(&topic.config), ..self.summary(&topic) };
+                        return Err(exists_otherwise(&has, &self.in_force(&config)));
+                    }
                     None => {
                         peers.check_joining(&config)?;
                         let id = TopicId(self.env().random_bytes());

@@ -151,7 +151,7 @@ impl Log {
             name: topic.name.clone(),
             id: topic.id.to_string(),
             routing_version: topic.routing_version,
-            config: self.in_force(&topic.config),
+            config: topic.config.clone(),
         }
     }
 

@@ -40,7 +40,7 @@ impl Log {
         self.env().until(self.env().now_ms() + 1_000, concurrently(PARALLEL_LOOKUPS, reloads)).await;
     }
 
-    /// Below level 2 no pace can be stored, but a caller may still send back the one that a reply gave it.
+    /// Below level 2 no pace can be stored, but a caller may still name the deployment's.
     pub(super) async fn admit_pace(&self, config: &mut TopicConfig) -> Result<()> {
         if config.pace_ms.is_none() {
             return Ok(());

@@ -1,7 +1,10 @@
 //! What a release stored must open in every later one. A fixture is never changed; a new format adds another.
 
+use std::time::Duration;
+
 use wadi_api::batch::crc32c;
 use wadi_api::produce::StartProducer;
+use wadi_api::topic::TopicOptions;
 use wadi_core::format::{BODY, Chunk, IndexItem, Stored, keys};
 use wadi_core::journal::Mark;
 use wadi_core::produce::IdempotencyToken;
@@ -90,6 +93,47 @@ fn version_1_opens_whole() {
 fn what_this_release_writes_opens_whole() {
     let written = run(async { populate().await.dump() });
     run(async { check_contents(&World::load(&written).await).await });
+}
+
+const SHARED: [&str; 5] = ["alone", "a", "b", "c", "d"];
+
+fn shared_key(value: &str) -> IdempotencyToken {
+    IdempotencyToken::new("scope", value.as_bytes(), &[])
+}
+
+/// A topic with its own pace, and two shared entries. Only the first has had its offsets copied into its receipts.
+async fn populate_level_2() -> World {
+    let (world, log) = setup("{}").await;
+    log.raise_format_level(2).await.unwrap();
+    let paced = TopicOptions::default().with_pace(Duration::from_millis(250));
+    log.alter_topic_with("t", &paced, Default::default()).await.unwrap();
+    let log = Log::new(world.env(), Options { held_writes_max: 10, ..Options::default() });
+    let journal = log.journal(log.topic("t").await.unwrap().journal_of(0));
+    for together in [&SHARED[..3], &SHARED[3..]] {
+        let write = async |value: &&str| log.produce_once(&one(value), shared_key(value)).await.unwrap();
+        futures::future::join_all(together.iter().map(write)).await;
+    }
+    log.complete_receipts(journal.id(), &journal.replay(0..2).await.unwrap().unwrap().applied).await.unwrap();
+    world
+}
+
+async fn check_level_2(world: &World) {
+    let log = instance(world);
+    let (topic, stored) = (log.topic("t").await.unwrap(), values(&log, "t", 0).await);
+    let slots = log.journal(topic.journal_of(0)).inspect(|state| state.next_slot);
+    assert_eq!((topic.config.pace_ms, stored.len(), slots), (Some(250), SHARED.len(), 3));
+    for value in SHARED {
+        let reply = log.stored_reply(&shared_key(value)).await.unwrap().unwrap();
+        assert_eq!((reply.batches.len(), &*stored[reply.batches[0].base_offset as usize]), (1, value));
+    }
+}
+
+#[test]
+fn what_level_2_adds_opens_whole() {
+    let written = run(async { populate_level_2().await.dump() });
+    for dump in [&written, include_str!("../fixtures/log-level-2.json")] {
+        run(async { check_level_2(&World::load(dump).await).await });
+    }
 }
 
 #[test]

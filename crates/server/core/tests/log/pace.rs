@@ -323,3 +323,48 @@ fn writes_that_share_a_transaction_are_each_judged_alone() {
         assert_eq!(cold.produce_once(&stale, key("stale")).await.unwrap_err().code, Code::OffsetMismatch);
     });
 }
+
+#[test]
+fn keyed_writes_that_overlap_only_in_their_commits_are_held() {
+    run(async {
+        let (_, log) = serving(2).await;
+        // An inline write has no upload during which another could meet it.
+        log.alter_topic("t", &settings(r#"{"tier": "inline"}"#), AlterOptions::default()).await.unwrap();
+        let mut sent = Vec::new();
+        for value in (0..500).map(|number| number.to_string()) {
+            sent.push(send(&log, one(&value), Some(key(&value))));
+            sleep(Duration::from_millis(10)).await;
+        }
+        join_all(sent.into_iter().map(offset)).await;
+        let slots = slots(&log).await;
+        assert!(slots <= 20 && values(&log, "t", 0).await.len() == 500, "{slots} slots");
+    });
+}
+
+#[test]
+fn a_topic_that_is_deleted_during_a_hold_refuses_its_writes_and_no_others() {
+    for is_made_anew in [false, true] {
+        run(async {
+            let (world, log) = serving(2).await;
+            let (other, plain) = futures::join!(crowd(&log, "u"), crowd(&log, "t"));
+            let keyed = ["a", "b"].map(|value| send(&log, one(value), Some(key(value))));
+            sleep(Duration::from_millis(100)).await;
+            world.set_latency(Latency::none());
+            instance(&world).delete_topic("t").await.unwrap();
+            if is_made_anew {
+                instance(&world).create_topic("t", &settings("{}")).await.unwrap();
+            }
+            assert!(!plain.is_finished());
+            for answer in join_all(keyed.into_iter().chain([plain])).await {
+                let refusal = answer.unwrap().err().map(|error| (error.code, error.written));
+                assert_eq!(refusal, (!is_made_anew).then_some((Code::UnknownTopic, Some(Written::No))));
+            }
+            assert_eq!(offset(other).await, 1);
+            if is_made_anew {
+                let mut written = values(&log, "t", 0).await;
+                written.sort();
+                assert_eq!(written, ["a", "b", "held"]);
+            }
+        });
+    }
+}
