@@ -21,6 +21,8 @@ const PARALLEL_LOOKUPS: usize = 32;
 /// How many records are gathered before they are written. With one more message's, they still fit in a request.
 const GATHERED_RECORDS: usize = limits::REQUEST_RECORDS / 2;
 
+type Topics = BTreeMap<Arc<str>, Result<Arc<Topic>>>;
+
 #[derive(Clone)]
 pub struct Drain {
     log: Log,
@@ -50,7 +52,8 @@ impl Drained {
 #[derive(Default)]
 struct Gathered<'a> {
     /// As read during this invocation, so that nothing is dead-lettered by old settings.
-    topics: BTreeMap<Arc<str>, Result<Arc<Topic>>>,
+    topics: Topics,
+    dead_letter_topic: Option<Result<Arc<Topic>>>,
     /// For each topic, its records and the messages that they came from.
     appends: BTreeMap<Arc<str>, (Vec<NewRecord>, Vec<&'a str>)>,
     records: usize,
@@ -73,15 +76,11 @@ impl Drain {
     }
 
     pub async fn run(&self, event: &Event) -> Drained {
-        let mut gathered = Gathered::default();
         let parsed: Vec<_> = event.messages.iter().map(|one| one.records(self.default_topic.as_deref())).collect();
-        // Read in turn, the topics of a sender that names a new one each time would outlast the invocation.
-        let names: BTreeSet<_> = parsed.iter().flatten().map(|records| records[0].0.clone()).collect();
-        let topics = concurrently(PARALLEL_LOOKUPS, names.iter().map(|name| self.read_topic(name))).await;
-        gathered.topics.extend(names.into_iter().zip(topics));
+        let mut gathered = Gathered { topics: self.read_topics(&parsed).await, ..Gathered::default() };
         for (message, records) in event.messages.iter().zip(parsed) {
             let id = message.message_id.as_str();
-            let records = match self.check(records, &mut gathered).await {
+            let records = match records.and_then(|records| check(records, &gathered.topics)) {
                 Err(error) if error.code.status() < 500 && !error.retriable => {
                     self.dead_letter(message, &error, &mut gathered).await
                 }
@@ -108,38 +107,43 @@ impl Drain {
         Drained { batch_item_failures: failures.collect() }
     }
 
-    async fn read_topic(&self, name: &str) -> Result<Arc<Topic>> {
-        self.log.in_time(self.log.reload_topic_for_produce(name)).await
-    }
-
-    /// The message's records, if their topics take every one. One bad message must not fail its neighbours' write.
-    async fn check(&self, records: Result<Records>, gathered: &mut Gathered<'_>) -> Result<Records> {
-        let records = records?;
-        for (index, (name, record)) in records.iter().enumerate() {
-            if !gathered.topics.contains_key(name) {
-                gathered.topics.insert(name.clone(), self.read_topic(name).await);
-            }
-            let topic = gathered.topics[name].as_ref().map_err(Clone::clone)?;
-            topic.place(record, &mut Turn::new(0)).map_err(|error| error.in_record(index))?;
+    /// Reads each message's topics up to the first that fails, for all the messages side by side.
+    ///
+    /// A sender may name a new topic in every record. Reading those in turn, or all of them, would outlast each
+    /// invocation, and the good messages of its batch would never be written.
+    async fn read_topics(&self, parsed: &[Result<Records>]) -> Topics {
+        let mut unread: Vec<_> = parsed.iter().flatten().map(|records| records.iter().peekable()).collect();
+        let mut topics = Topics::new();
+        while !unread.is_empty() {
+            let mut names = BTreeSet::new();
+            unread.retain_mut(|rest| {
+                while rest.next_if(|(name, _)| topics.get(name).is_some_and(Result::is_ok)).is_some() {}
+                let next = rest.peek().map(|(name, _)| name).filter(|name| !topics.contains_key(*name));
+                names.extend(next.cloned());
+                next.is_some()
+            });
+            let reads = names.iter().map(|name| self.log.in_time(self.log.reload_topic_for_produce(name)));
+            let read = concurrently(PARALLEL_LOOKUPS, reads).await;
+            topics.extend(names.into_iter().zip(read));
         }
-        Ok(records)
+        topics
     }
 
     async fn dead_letter(&self, message: &Message, why: &Error, gathered: &mut Gathered<'_>) -> Result<Records> {
-        let name: Arc<str> = DEAD_LETTER_TOPIC.into();
-        if gathered.topics.get(&name).is_none_or(|found| found.as_ref().is_err_and(is_missing)) {
-            gathered.topics.insert(name.clone(), self.dead_letter_topic().await);
-        }
+        let topic = match &gathered.dead_letter_topic {
+            Some(topic) => topic,
+            None => gathered.dead_letter_topic.insert(self.dead_letter_topic().await),
+        };
         let letter = message.dead_letter(why);
-        gathered.topics[&name].as_ref().map_err(Clone::clone)?.place(&letter, &mut Turn::new(0))?;
+        topic.as_ref().map_err(Clone::clone)?.place(&letter, &mut Turn::new(0))?;
         self.log.env().metrics.record(Metric::DeadLetters, 1.0);
-        Ok(vec![(name, letter)])
+        Ok(vec![(DEAD_LETTER_TOPIC.into(), letter)])
     }
 
     async fn dead_letter_topic(&self) -> Result<Arc<Topic>> {
         let read = || self.log.in_time(self.log.reload_topic(DEAD_LETTER_TOPIC));
         match read().await {
-            Err(error) if is_missing(&error) => {
+            Err(error) if error.code == Code::UnknownTopic => {
                 let settings = TopicSettings { retention_ms: Some(UNLIMITED), ..TopicSettings::default() };
                 self.log.create_topic(DEAD_LETTER_TOPIC, &settings).await?;
                 read().await
@@ -162,6 +166,11 @@ impl Drain {
     }
 }
 
-fn is_missing(error: &Error) -> bool {
-    error.code == Code::UnknownTopic
+/// The message's records, if their topics take every one. One bad message must not fail its neighbours' write.
+fn check(records: Records, topics: &Topics) -> Result<Records> {
+    for (index, (name, record)) in records.iter().enumerate() {
+        let topic = topics[name].as_ref().map_err(Clone::clone)?;
+        topic.place(record, &mut Turn::new(0)).map_err(|error| error.in_record(index))?;
+    }
+    Ok(records)
 }

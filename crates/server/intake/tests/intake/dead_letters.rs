@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use wadi_intake::{DEAD_LETTER_TOPIC, Drain};
-use wadi_sim::{Latency, Verdict, World, run};
+use wadi_sim::{Latency, Request, Verdict, World, run};
 
 use crate::support::{create, drain, event, header, log, message, read, value};
 
@@ -95,13 +95,44 @@ fn a_dead_letter_topic_that_refuses_a_letter_leaves_it_in_the_queue() {
 
 #[test]
 fn a_sender_that_names_a_new_topic_each_time_does_not_outlast_the_invocation() {
+    // How many messages, and in each how many records for a topic that exists and then for topics that do not.
+    for (count, known, unknown) in [(10_000, 0, 1), (10_000, 1, 1), (4, 1, 25_000)] {
+        run(async {
+            let world = World::new(1);
+            create(&world, "orders", json!({})).await;
+            world.set_latency(Latency::aws());
+            let compose = |id: usize| {
+                let topics = vec!["orders".to_owned(); known].into_iter();
+                let topics = topics.chain((0..unknown).map(|at| format!("{id}-{at}")));
+                let records = Vec::from_iter(topics.map(|topic| json!({"topic": topic, "value": 1})));
+                message(&id.to_string(), json!({"records": records}), &[])
+            };
+            let (messages, started_ms) = (Vec::from_iter((0..count).map(compose)), world.now_ms());
+            assert!(drain(&world, None, &messages).await.is_empty());
+            assert!(world.now_ms() - started_ms < 10_000, "{} simulated ms", world.now_ms() - started_ms);
+            assert_eq!((read(&world, DEAD_LETTER_TOPIC).await.len(), read(&world, "orders").await.len()), (count, 0));
+        });
+    }
+}
+
+#[test]
+fn a_topic_that_is_deleted_under_the_drain_costs_no_message() {
     run(async {
         let world = World::new(1);
-        world.set_latency(Latency::aws());
-        let messages: Vec<_> =
-            (0..10_000).map(|n| message(&n.to_string(), n, &[("wadi-topic", &n.to_string())])).collect();
-        let started_ms = world.now_ms();
-        assert!(drain(&world, None, &messages).await.is_empty());
-        assert!(world.now_ms() - started_ms < 10_000, "{} simulated ms", world.now_ms() - started_ms);
+        for topic in ["orders", "events"] {
+            create(&world, topic, json!({})).await;
+        }
+        let messages = ["orders", "events"].map(|topic| message(topic, topic, &[("wadi-topic", topic)]));
+        let upload = world.hold(|call| matches!(call.request, Request::PutObject { .. }));
+        let delete = async {
+            upload.reached().await;
+            log(&world).delete_topic("orders").await.unwrap();
+            upload.release();
+        };
+        assert_eq!(tokio::join!(drain(&world, None, &messages), delete).0, ["orders"]);
+        assert!(drain(&world, None, &messages[..1]).await.is_empty());
+        for (topic, expected) in [("events", "events"), (DEAD_LETTER_TOPIC, "orders")] {
+            assert_eq!(Vec::from_iter(read(&world, topic).await.iter().map(value)), [expected]);
+        }
     });
 }
