@@ -144,7 +144,7 @@ pub struct TopicConfig {
     pub key_rules: Vec<KeyRule>,
     /// Topics that share this name keep one count and one partitioner.
     pub copartition: Option<String>,
-    /// How much delay is traded for cost. `null` follows the deployment, and a reply gives the pace in force.
+    /// How much delay is traded for cost. A topic that has none follows the deployment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pace_ms: Option<u64>,
 }

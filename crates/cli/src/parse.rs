@@ -35,6 +35,9 @@ pub fn lease(text: &str) -> Result<Duration, String> {
 /// A duration of up to a minute, or a bare 0.
 pub fn pace(text: &str) -> Result<Duration, String> {
     let pace = duration(text)?;
+    if pace.subsec_nanos() % 1_000_000 != 0 {
+        return Err("a pace is a whole number of milliseconds".into());
+    }
     (pace.as_millis() as u64 <= wadi_api::limits::PACE_MS).then_some(pace).ok_or_else(|| "the most is 1m".into())
 }
 

@@ -20,6 +20,19 @@ impl Client {
         self.call_json(Call::get(Produce, &["topics", topic, "routing"])).await
     }
 
+    /// The pace that a topic's clients follow: its own, or else the deployment's. The caller must be able to produce.
+    pub async fn pace(&self, topic: &str) -> Result<Duration> {
+        Ok(Duration::from_millis(self.routing_paced(topic).await?.config.pace_ms.unwrap_or(0)))
+    }
+
+    /// Like [`Self::routing`], with the deployment's pace where the topic names none.
+    pub(crate) async fn routing_paced(&self, topic: &str) -> Result<TopicSummary> {
+        let reply = self.call(Call::get(Produce, &["topics", topic, "routing"])).await?;
+        let mut summary: TopicSummary = reply.read_json()?;
+        summary.config.pace_ms = Some(reply.pace().as_millis() as u64);
+        Ok(summary)
+    }
+
     /// A topic's settings and offsets, for a caller who may consume it.
     pub async fn offsets(&self, topic: &str) -> Result<TopicDescription> {
         self.call_json(Call::get(Fetch, &["topics", topic, "offsets"])).await

@@ -8,12 +8,12 @@ fn every_setting_has_a_flag() {
     let created = dev.json(
         "topic create t --json --partitions 6 --journals 2 --retention 36h --retention-bytes 1GiB --cleanup compact \
          --tombstone-retention 1h --fanout false --tier inline --enforce-partitioning --partitioner crc32 --map a=b=1 \
-         --partition-key-header user --partition-key-default nobody --pin-key big=5",
+         --partition-key-header user --partition-key-default nobody --pin-key big=5 --pace 2s",
     );
     let expected = json!({
         "partitions": 6, "journals": 2, "retention_ms": 129_600_000, "retention_bytes": 1 << 30, "cleanup": "compact",
         "tombstone_retention_ms": 3_600_000, "fanout": false, "tier": "inline", "enforce_partitioning": true,
-        "partitioner": "crc32", "partition_map": {"a=b": 1}, "copartition": null,
+        "partitioner": "crc32", "partition_map": {"a=b": 1}, "copartition": null, "pace_ms": 2000,
         "partition_key": {"header": "user", "default": "nobody"},
         "key_rules": [{"key": "big", "action": "pin", "partition": 5}],
     });
@@ -102,7 +102,8 @@ fn a_topic_has_its_own_pace_or_the_deployment_s() {
     let dev = Dev::with(&["--pace", "200ms"]);
     let pace = |line| dev.json(line)["config"]["pace_ms"].clone();
     assert_eq!(pace("topic create t --pace 2s --json"), 2000);
-    assert_eq!(pace("topic alter t --pace default --json"), 200);
+    assert_eq!(pace("topic alter t --pace default --json"), json!(null));
+    dev.run("topic alter t --pace 500us").fails(2, &["whole number"]);
     dev.run("topic alter t --pace 2m").fails(2, &["the most is 1m"]);
     dev.pipe("produce t", "1\n2\n").ok();
     for sharing in ["", " --group g", " --queue q"] {

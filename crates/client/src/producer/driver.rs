@@ -198,7 +198,7 @@ async fn reload(shared: Arc<Shared>, topic: Arc<str>, retries: u32) {
     if retries > 0 {
         sleep(client.backoff(retries, &Error::unavailable(""))).await;
     }
-    let loaded = client.routing(&topic).await;
+    let loaded = client.routing_paced(&topic).await;
     let State { topics, tracker, .. } = &mut *shared.state.lock();
     topics.get_mut(&topic).expect("topics are never removed").reroute(loaded, &shared.setup, tracker);
     shared.setup.work.notify_one();

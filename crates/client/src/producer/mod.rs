@@ -181,7 +181,7 @@ impl Shared {
     /// Reads a topic's settings, and returns once the producer routes by them.
     async fn refresh(&self, name: &str) -> Result<()> {
         check_name("topic", name)?;
-        let summary = self.setup.client.routing(name).await?;
+        let summary = self.setup.client.routing_paced(name).await?;
         {
             let topics = &mut self.state.lock().topics;
             let topic = topics.entry(name.into()).or_insert_with(|| Topic::new(summary.clone(), &self.setup));

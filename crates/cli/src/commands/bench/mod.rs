@@ -88,7 +88,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         let options = args.pace.into_iter().fold(settings.into(), TopicOptions::with_pace);
         client.ensure_topic_with(&topic, &options).await?;
     }
-    let pace = Duration::from_millis(client.describe_topic(&topic).await?.summary.config.pace_ms.unwrap_or(0));
+    let pace = client.pace(&topic).await?;
     let interrupt = exit::interrupt();
     let time = terminal::span((args.warm_up + args.duration).as_millis() as i64);
     note!(

@@ -94,7 +94,7 @@ pub async fn run(mut args: Args, connection: &Connection) -> Result<()> {
     let (input, length) = open(&args)?;
     let client = connection.client().await?;
     // Fails now if the topic cannot be written, however long the first record is in coming.
-    let is_unpaced = client.routing(&args.topic).await?.config.pace_ms.unwrap_or(0) == 0;
+    let is_unpaced = client.pace(&args.topic).await?.is_zero();
     let linger = args.linger.or(is_unpaced.then_some(UNPACED_LINGER));
     let options = linger
         .into_iter()

@@ -29,7 +29,7 @@ fn settings(config: &TopicConfig) -> [(&'static str, String); 15] {
     [
         ("partitions", config.partitions.to_string()),
         ("journals", config.journals.to_string()),
-        ("pace", span(config.pace_ms.unwrap_or(0) as i64)),
+        ("pace", config.pace_ms.map_or("default".into(), |pace_ms| span(pace_ms as i64))),
         ("tier", name_of(config.tier)),
         ("cleanup", name_of(config.cleanup)),
         ("retention", limit(config.retention_ms, span)),

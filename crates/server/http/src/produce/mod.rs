@@ -155,5 +155,6 @@ async fn start_producer(call: Call) -> Result<Response> {
 async fn routing(call: Call) -> Result<Response> {
     let topic = call.param("topic");
     let log = call.permit(Action::Produce, [topic])?;
-    Ok(reply::json(&log.summary(&*log.in_time(log.reload_topic_for_produce(topic)).await?)))
+    let summary = log.summary(&*log.in_time(log.reload_topic_for_produce(topic)).await?);
+    Ok(reply::paced(reply::json(&summary), log.pace_ms(&summary.config)))
 }

@@ -37,11 +37,12 @@ fn every_route_that_writes_or_reads_records_gives_the_pace_in_force() {
         let server = deployment().await;
         server.call("PUT", "/v1/queues/q").json(json!({"topic": "orders"})).send().await.is(201);
         for (setting, in_force) in [(json!(null), 1000), (json!(0), 0), (json!(250), 250), (json!(null), 1000)] {
-            set_pace(&server, "orders", setting).await.is(200);
+            set_pace(&server, "orders", setting.clone()).await.is(200);
             let frame = [append("orders", 0, batch(["1"], Compression::None))];
             for reply in [
                 server.post("/v1/topics/orders/records", json!({"records": [{"value": 1}]})).await,
                 server.call("POST", "/v1/appends").frame(&frame).send().await,
+                server.get("/v1/topics/orders/routing").await,
                 server.get("/v1/topics/orders/partitions/0/records").await,
                 server.post("/v1/fetch", json!({"partitions": [{"topic": "orders", "partition": 0}]})).await,
                 server.post("/v1/groups/g/poll", json!({"topics": ["orders"], "member": "m"})).await,
@@ -50,9 +51,9 @@ fn every_route_that_writes_or_reads_records_gives_the_pace_in_force() {
                 assert_eq!(pace(reply), in_force.to_string());
             }
             for path in ["/v1/topics/orders", "/v1/topics/orders/routing", "/v1/topics/orders/offsets"] {
-                assert_eq!(server.get(path).await.is(200)["pace_ms"], in_force, "{path}");
+                assert_eq!(server.get(path).await.is(200)["pace_ms"], setting, "{path}");
             }
-            assert_eq!(server.get("/v1/topics").await.is(200)["topics"][0]["pace_ms"], in_force);
+            assert_eq!(server.get("/v1/topics").await.is(200)["topics"][0]["pace_ms"], setting);
         }
     });
 }
