@@ -124,6 +124,13 @@ fn writes_that_overlap_share_commits() {
 }
 
 #[test]
+fn the_commit_of_a_write_with_an_idempotency_key_is_counted() {
+    let server = serve(&[]);
+    assert_eq!(call(&server, RECORDS, "root\r\nidempotency-key: once", &record(1)).0, 200);
+    assert_eq!(metric(&server, "wadi_commit_seconds_count"), 1.0);
+}
+
+#[test]
 fn sigterm_answers_every_write_that_it_stores_and_ends_long_polls() {
     let mut server = serve(&["--pace", "10s"]);
     server.run("topic create idle --api-key root").ok();

@@ -16,6 +16,7 @@ use super::keyed::SharedCommit;
 use super::producers::stale_routing;
 use super::receipt::{IdempotencyToken, Receipt, ReceiptEntry};
 use super::stage::{Staged, StagedPart, check_journal_count};
+use crate::env::Metric;
 use crate::format::{AppendCommand, Command, Entry, JournalId};
 use crate::journal::{CommitError, Journal, Refusal, TicketConditions};
 use crate::log::out_of_time;
@@ -247,6 +248,7 @@ impl Log {
         in_doubt: &AtomicBool,
         deadline_ms: i64,
     ) -> Result<Filled> {
+        let started_ms = self.env().now_ms();
         let permits = concurrently(1, writes.iter().map(|write| write.journal.transaction_permit())).await;
         let tickets = writes.iter().map(|write| write.journal.take_ticket(&write.conditions, 0));
         let tickets = concurrently(ATOMIC_JOURNALS, tickets).await;
@@ -268,6 +270,7 @@ impl Log {
         let sent = self.env().table.transact(actions).await;
         drop(permits);
         let Err(failure) = sent else {
+            self.env().metrics.record(Metric::CommitMs, (self.env().now_ms() - started_ms) as f64);
             for (write, slot) in &held {
                 write.journal.learn(vec![(*slot, write.entry.clone())]).await?;
             }

@@ -76,13 +76,14 @@ fn a_topic_follows_the_deployment_until_it_names_a_pace() {
         let (world, log) = serving(2).await;
         let alter = async |options: &TopicOptions| log.alter_topic_with("t", options, AlterOptions::default()).await;
         let seen_by = async |log: &Log| log.describe_topic("t").await.unwrap().summary.config.pace_ms;
-        assert_eq!((seen_by(&log).await, seen_by(&instance(&world)).await), (Some(1_000), Some(0)));
+        assert_eq!((seen_by(&log).await, seen_by(&instance(&world)).await), (None, None));
+        assert_eq!(log.shortest_pace_ms(["t"]).await, 1_000);
         alter(&paced(250)).await.unwrap();
         assert_eq!((seen_by(&log).await, seen_by(&instance(&world)).await), (Some(250), Some(250)));
         assert_eq!((log.shortest_pace_ms(["t", "u"]).await, log.shortest_pace_ms(["u"]).await), (250, 1_000));
         assert_eq!(alter(&paced(60_001)).await.unwrap_err().code, Code::Invalid);
         alter(&serde_json::from_str(r#"{"pace_ms": null}"#).unwrap()).await.unwrap();
-        assert_eq!(seen_by(&instance(&world)).await, Some(0));
+        assert_eq!(seen_by(&instance(&world)).await, None);
     });
 }
 
