@@ -15,7 +15,9 @@ const READ: &str = "/v1/topics/orders/partitions/0/records?max_records=1";
 const BUDGET: usize = 1 << 20;
 
 async fn server() -> Server {
-    let server = Server::with(Config { body_memory: Some(BUDGET), ..Config::new(Access::Open) });
+    let mut config = Config::new(Access::Open);
+    config.body_memory = Some(BUDGET);
+    let server = Server::with(config);
     server.create("orders", 1).await;
     server
 }
