@@ -1,7 +1,7 @@
 //! Many instances behind one address, as a client meets them.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 use wadi_maintain::Settings;
 
@@ -17,7 +17,10 @@ use wadi_sim::{Instance, World};
 use wadi_verify::Target;
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
-pub const LOST_REPLY: &str = "the reply never came";
+
+fn lost_reply() -> Error {
+    Error::unavailable("the reply never came").maybe_written()
+}
 
 pub struct Cluster {
     pub world: World,
@@ -26,6 +29,8 @@ pub struct Cluster {
     /// Whether some instances hold writes, as `wadi serve` does, beside others that hold none, as functions do.
     pub has_holds: bool,
     pub has_damage: AtomicBool,
+    /// How many writes were acknowledged by instances that hold none, and by those that hold some.
+    pub acknowledged: [AtomicUsize; 2],
     pub rng: Mutex<fastrand::Rng>,
     /// Those that take requests. The last ones seldom get any, so their caches go stale.
     serving: Mutex<Vec<(Instance, Log)>>,
@@ -39,6 +44,7 @@ impl Cluster {
             maintenance: Settings::default(),
             has_holds,
             has_damage: AtomicBool::new(false),
+            acknowledged: Default::default(),
             rng: Mutex::new(fastrand::Rng::with_seed(seed)),
             serving: Mutex::default(),
         };
@@ -95,7 +101,7 @@ impl Cluster {
         });
         match tokio::time::timeout(CLIENT_TIMEOUT, task).await {
             Ok(reply) => reply.expect("a request panicked"),
-            Err(_) => Err(Error::unavailable(LOST_REPLY).maybe_written()),
+            Err(_) => Err(lost_reply()),
         }
     }
 }
@@ -110,15 +116,28 @@ impl Target for Cluster {
         let gains_key = self.has_holds && !is_repeatable && self.below(3) > 0;
         let new_key = || IdempotencyToken::new("unrepeated", &self.below(u64::MAX).to_be_bytes(), &[]);
         let once = once.or_else(|| gains_key.then(new_key));
+        // Unlike a function, `wadi serve` drops the work of a caller that hangs up.
+        let hang_up = (self.below(20) == 0).then(|| Duration::from_millis(1 << self.below(11)));
         let reply = self.call(|log| async move {
-            match once {
-                Some(once) => log.produce_once(&append, once).await,
-                None => log.produce(&append).await,
-            }
+            let is_holding = log.options().held_writes_max > 0;
+            let write = async {
+                match once {
+                    Some(once) => log.produce_once(&append, once).await,
+                    None => log.produce(&append).await,
+                }
+            };
+            let reply = match hang_up.filter(|_| is_holding) {
+                Some(after) => tokio::time::timeout(after, write).await.unwrap_or_else(|_| Err(lost_reply())),
+                None => write.await,
+            };
+            Ok((reply?, is_holding))
         });
-        match reply.await {
-            Ok(_) if is_repeatable && self.below(10) == 0 => Err(Error::unavailable(LOST_REPLY).maybe_written()),
-            reply => reply,
+        match reply.await? {
+            _ if is_repeatable && self.below(10) == 0 => Err(lost_reply()),
+            (reply, is_holding) => {
+                self.acknowledged[usize::from(is_holding)].fetch_add(1, Ordering::SeqCst);
+                Ok(reply)
+            }
         }
     }
 

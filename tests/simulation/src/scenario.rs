@@ -29,6 +29,8 @@ pub struct Run {
     pub fates: (usize, usize, usize),
     /// How many table transactions were sent with the receipts of several writes.
     pub shared_transactions: usize,
+    /// Whether instances that hold writes, and instances that hold none, both acknowledged some.
+    pub is_mixed: bool,
     pub usage: Usage,
     pub trace_hash: u64,
 }
@@ -134,7 +136,8 @@ async fn scenario(seed: u64) -> Run {
         problems.push("writes with idempotency keys shared an entry at format level 1".into());
     }
     let (usage, trace_hash) = (world.usage(), world.trace_hash());
-    Run { seed, problems, fates: history.fates(), shared_transactions, usage, trace_hash }
+    let is_mixed = cluster.acknowledged.iter().all(|count| count.load(Ordering::SeqCst) > 0);
+    Run { seed, problems, fates: history.fates(), shared_transactions, is_mixed, usage, trace_hash }
 }
 
 fn count_shared_transactions(world: &World) -> Arc<AtomicUsize> {

@@ -10,6 +10,8 @@ fn random_faults_break_no_guarantee() {
     assert!(runs.iter().map(|run| run.fates.0).sum::<usize>() > 10_000, "too little was acknowledged to prove much");
     assert!(runs.iter().any(|run| run.fates.1 > 0) && runs.iter().any(|run| run.fates.2 > 0));
     assert!(runs.iter().map(|run| run.shared_transactions).sum::<usize>() > 100, "too few writes shared an entry");
+    let mixed = runs.iter().filter(|run| run.is_mixed && run.shared_transactions > 0).count();
+    assert!(mixed >= 10, "only {mixed} runs had shared commits on stores that functions also wrote to");
     let kinds = |faults: FaultCounts| {
         let FaultCounts {
             failed_before, failed_after, landed_late, repeated, throttled, over_limit, conflicts, ..
