@@ -143,10 +143,10 @@ pub fn run(args: Args) -> Result<()> {
             "advice": advice,
         }));
     }
+    let (requests, size) = (quantity(workload.requests_per_second()), terminal::size(workload.request_bytes as u64));
     outln!(
-        "An estimate for a month of {} requests a second, each of {}, at the prices of {} in {}.\n",
-        quantity(workload.requests_per_second()),
-        terminal::size(workload.request_bytes as u64),
+        "An estimate for a month {}, at the prices of {} in {}.\n",
+        if rate == 0 { "with no writes".into() } else { format!("of {requests} requests a second, each of {size}") },
         terminal::safe(&prices.as_of),
         terminal::safe(&prices.region)
     )?;

@@ -19,7 +19,11 @@ pub struct Recommendation {
 
 /// Wadi's cheapest way that keeps the workload's guarantees. Only one that uses the intake has given up order.
 pub fn recommend(workload: &Workload, prices: &Prices) -> Recommendation {
-    let priced = |via| Recommendation { via, dollars: monthly(&Workload { via, ..workload.clone() }, prices).dollars };
+    cheapest(workload, |workload| monthly(workload, prices).dollars)
+}
+
+fn cheapest(workload: &Workload, dollars: impl Fn(&Workload) -> f64) -> Recommendation {
+    let priced = |via| Recommendation { via, dollars: dollars(&Workload { via, ..workload.clone() }) };
     let cheaper = |best: Recommendation, next: Recommendation| if next.dollars < best.dollars { next } else { best };
     [Via::Functions, Via::Serve].map(priced).into_iter().fold(priced(workload.via), cheaper)
 }
@@ -29,14 +33,18 @@ pub fn advice(workload: &Workload, prices: &Prices) -> Vec<String> {
     [ways(workload, prices), changes(workload, prices)].concat()
 }
 
-fn ways(workload: &Workload, prices: &Prices) -> Vec<String> {
-    let Recommendation { via, dollars } = recommend(workload, prices);
-    let by = |via| Workload { via, ..workload.clone() };
-    let name = match via {
+fn flag_value(via: Via) -> &'static str {
+    match via {
         Via::Functions => "functions",
         Via::Intake => "intake",
         Via::Serve => "serve",
-    };
+    }
+}
+
+fn ways(workload: &Workload, prices: &Prices) -> Vec<String> {
+    let Recommendation { via, dollars } = recommend(workload, prices);
+    let by = |via| Workload { via, ..workload.clone() };
+    let name = flag_value(via);
     let mut advice =
         vec![format!("Wadi's cheapest way that keeps these guarantees is --via {name}, at ${dollars:.2}.")];
     if via != workload.via {
@@ -45,6 +53,11 @@ fn ways(workload: &Workload, prices: &Prices) -> Vec<String> {
     if via == Via::Serve && !workload.cross_zone {
         let spread = monthly(&Workload { cross_zone: true, ..by(via) }, prices).dollars;
         advice[0] += &format!(" That is with clients in the task's zone; spread over three, it costs ${spread:.2}.");
+    }
+    let for_lambda = cheapest(workload, |way| monthly(way, prices).dollars + caller_waiting(way, prices));
+    if for_lambda.via != via {
+        let (name, both) = (flag_value(for_lambda.via), for_lambda.dollars);
+        advice.push(format!("For Lambda callers --via {name} is cheaper, at ${both:.2} with their waiting."));
     }
     let queued = monthly(&by(Via::Intake), prices).dollars;
     if workload.via == Via::Intake && !intake_takes(workload) {
@@ -84,10 +97,12 @@ fn changes(workload: &Workload, prices: &Prices) -> Vec<String> {
         let tier = if workload.committed().request_bytes <= INLINE_BYTES_MAX { "inline" } else { "standard" };
         advice.push(format!("On the {tier} tier this costs ${less:.2}."));
     }
+    let paced = Workload { pace_seconds: 1.0, ..workload.clone() };
+    let is_gathered = (workload.request_bytes - workload.gathered().request_bytes).abs() < 1.0;
     if !workload.is_paced()
-        && let Some(less) = if_much_less(Workload { pace_seconds: 1.0, ..workload.clone() })
+        && let Some(less) = if_much_less(if is_gathered { paced.gathered() } else { paced })
     {
-        advice.push(format!("A long poll is billed while it waits. With --pace 1s these requests cost ${less:.2}."));
+        advice.push(format!("A long poll is billed while it waits. Clients that follow --pace 1s cost ${less:.2}."));
     }
     if workload.reading == Reading::FanOut
         && let Some(less) = if_much_less(Workload { reading: Reading::Fetch, ..workload.clone() })

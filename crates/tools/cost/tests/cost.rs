@@ -80,6 +80,13 @@ fn it_says_where_wadi_loses() {
     );
 }
 
+#[test]
+fn the_advice_on_pace_gives_the_bill_at_that_pace() {
+    let (prices, paced) = (Prices::default(), Workload { bytes_per_second: 1e6, ..Workload::default() }.gathered());
+    let said = advice(&Workload { pace_seconds: 0.0, ..paced.clone() }.gathered(), &prices).join("\n");
+    assert!(said.contains(&format!("--pace 1s cost ${:.2}.", monthly(&paced, &prices).dollars)), "{said}");
+}
+
 fn single_events() -> Workload {
     Workload { bytes_per_second: 50e3, request_bytes: 1e3, consumers: 3, ..Workload::default() }
 }
@@ -92,6 +99,13 @@ fn a_recommendation_never_gives_up_order() {
     let dear_tasks = Prices::with_changes(b"fargate.vcpu_hour = 100").unwrap();
     assert_eq!(recommend(&single_events(), &dear_tasks).via, Via::Functions);
     assert_eq!(recommend(&Workload { via: Via::Intake, ..single_events() }, &dear_tasks).via, Via::Intake);
+}
+
+#[test]
+fn lambda_callers_are_told_when_their_waiting_undoes_a_saving() {
+    let said = |via| advice(&Workload { via, ..single_events() }, &Prices::default()).join("\n");
+    assert!(said(Via::Intake).contains("For Lambda callers --via intake is cheaper"));
+    assert!(!said(Via::Functions).contains("For Lambda callers"));
 }
 
 #[test]

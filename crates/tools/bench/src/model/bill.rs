@@ -47,7 +47,8 @@ pub fn estimated(workload: &Workload, seconds: u32) -> Usage {
     let idle = Workload { bytes_per_second: 0.0, consumers: 0, ..workload.clone() };
     // A run ends with a part-filled merge and its clean-up, which a steady load never has.
     let standard = Objects { puts: 4.0, ..Objects::default() };
-    let ending = Usage { standard, write_units: 75.0, read_units: 60.0, ..Usage::default() };
+    let maintain = Invocations { seconds: 0.8, ..Invocations::default() };
+    let ending = Usage { standard, maintain, write_units: 75.0, read_units: 60.0, ..Usage::default() };
     (Usage::per_second(workload) + Usage::per_second(&idle) * -1.0) * f64::from(seconds)
         + ending * f64::from(workload.bytes_per_second > 0.0)
 }

@@ -15,6 +15,7 @@ fn assert_agree(estimated: Usage, counted: Usage) {
             ("fetch invocations", 0.1, usage.fetch.count),
             ("fetch time", 0.2, usage.fetch.seconds),
             ("long polls", 0.1, usage.long_polls.count),
+            ("maintenance time", 0.2, usage.maintain.seconds),
             ("PUTs", 0.03, usage.standard.puts + usage.standard.lists),
             ("GETs", 0.1, usage.standard.gets),
             ("express PUTs", 0.03, usage.express.puts),
@@ -128,6 +129,11 @@ fn single_events_that_only_sometimes_overlap_in_serve() {
 #[test]
 fn idempotency_keys_through_serve() {
     check(Workload { via: Via::Serve, idempotency_keys: true, ..Workload::default() }, 1e3, 30.0, 80);
+}
+
+#[test]
+fn a_group_through_serve() {
+    check(Workload { via: Via::Serve, reading: Reading::Group, members: 2, ..Workload::default() }, 1e3, 30.0, 80);
 }
 
 #[test]

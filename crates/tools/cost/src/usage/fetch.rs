@@ -11,6 +11,8 @@ const FETCH_BYTES: f64 = 4.0 * MIB;
 const FIRST_PAUSE_SECONDS: f64 = 0.0225;
 const LONGEST_PAUSE_SECONDS: f64 = 0.15;
 const PARALLEL_FETCHES: f64 = 4.0;
+/// A consumer that fetches for more of its time than this has backlogs that outlast a pace.
+const SERIAL_BUSY_MAX: f64 = 0.5;
 /// Ranges of an object that lie nearer than this become one GET.
 const GAP_BYTES: f64 = 512.0 * 1024.0;
 /// How often a consumer asks whether the topic has grown.
@@ -140,9 +142,12 @@ fn member(workload: &Workload, members: f64) -> Usage {
     // With a backlog it asks again at once.
     let mut full = bytes / reply_bytes;
     if workload.is_paced() && full > calls {
-        full += calls / 2.0;
-        if workload.reading == Reading::Fetch {
-            // After its first fetch, a lone consumer deals the partitions out among several, which each read every object.
+        let busy = full * (TABLE_READ_SECONDS + first_byte_seconds) + bytes / LINK_BYTES_PER_SECOND;
+        // The last reply of each look is part full, unless each object fills one.
+        let whole_objects = (bytes / objects / reply_bytes).min(1.0);
+        full += calls / 2.0 * (1.0 - whole_objects);
+        if workload.reading == Reading::Fetch && busy > SERIAL_BUSY_MAX {
+            // A lone consumer deals the partitions out among several fetches, which each read every object.
             let (fetches, rest) = (PARALLEL_FETCHES.min(workload.request_batches()), bytes / FETCH_BYTES - calls);
             let gap_bytes = (fetches - 1.0) * workload.request_bytes / workload.request_batches();
             let ranges = if gap_bytes > GAP_BYTES { workload.request_batches() } else { fetches };
@@ -157,9 +162,11 @@ fn member(workload: &Workload, members: f64) -> Usage {
     let unseen = entries / journals / looks.calls * if has_others { 1.5 } else { 1.0 };
     let refreshes = 1.0 / HEAD_FRESH_SECONDS + 1.0 / TOPIC_FRESH_SECONDS;
     let sharing_refreshes = if workload.is_paced() { f64::from(workload.members) } else { 1.0 };
-    let reads = looks.calls * workload.slot_read_units(unseen) + waiting_reads + refreshes / sharing_refreshes.sqrt();
-    let seconds =
-        looks.calls * TABLE_READ_SECONDS + looks.with_records * first_byte_seconds + bytes / LINK_BYTES_PER_SECOND;
+    let refreshes = refreshes / sharing_refreshes.sqrt();
+    let reads = looks.calls * workload.slot_read_units(unseen) + waiting_reads + refreshes;
+    let seconds = (looks.calls + refreshes) * TABLE_READ_SECONDS
+        + looks.with_records * first_byte_seconds
+        + bytes / LINK_BYTES_PER_SECOND;
     let shared = match workload.reading {
         Reading::Group => sharing::member(workload, &looks),
         Reading::Queue => sharing::worker(workload, &looks),

@@ -50,7 +50,10 @@ pub(super) fn per_commit(workload: &Workload) -> Usage {
     let busy = workload.requests_per_second() * seconds;
     let instances = if workload.via == Via::Serve { 1.0 } else { 1.0 + busy + 4.0 * busy.sqrt() };
     // A second read finds the entries that came in during the first.
-    let second_read = (workload.requests_per_second() / f64::from(workload.journals) * 0.012).min(1.0);
+    let by_chance = (workload.requests_per_second() / f64::from(workload.journals) * 0.012).min(1.0);
+    // Paced producers that started together stay together, which is the dearer case.
+    let in_step = if workload.is_paced() { 1.0 - 1.0 / f64::from(workload.producers) } else { 0.0 };
+    let second_read = by_chance.max(in_step);
 
     // As if each journal had one producer for each request in flight.
     let partitions = workload.journal_partitions();
