@@ -88,6 +88,8 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
         let options = args.pace.into_iter().fold(settings.into(), TopicOptions::with_pace);
         client.ensure_topic_with(&topic, &options).await?;
     }
+    // Asking for the pace would have `wadi dev` create a topic that was mistyped.
+    client.describe_topic(&topic).await?;
     let pace = client.pace(&topic).await?;
     let interrupt = exit::interrupt();
     let time = terminal::span((args.warm_up + args.duration).as_millis() as i64);

@@ -19,12 +19,12 @@ use wadi_api::{Code, Error};
 use super::metrics::Prometheus;
 
 /// The routes that can wait for records.
-const LONG_POLLS: [&str; 5] = [
-    "/v1/fetch",
-    "/v1/topics/{topic}/partitions/{partition}/records",
-    "/v1/topics/{topic}/events",
-    "/v1/groups/{group}/poll",
-    "/v1/queues/{queue}/receive",
+const LONG_POLLS: [(&str, &str); 5] = [
+    ("POST", "/v1/fetch"),
+    ("GET", "/v1/topics/{topic}/partitions/{partition}/records"),
+    ("GET", "/v1/topics/{topic}/events"),
+    ("POST", "/v1/groups/{group}/poll"),
+    ("POST", "/v1/queues/{queue}/receive"),
 ];
 /// What a stopping server gives them, so that one which has found records delivers them.
 const LAST_CALL: Duration = Duration::from_secs(1);
@@ -77,7 +77,8 @@ async fn pass(State(front): State<Arc<Front>>, mut request: Request, next: Next)
         // Discovery takes its URLs' scheme from this.
         request.headers_mut().insert("x-forwarded-proto", HeaderValue::from_static("https"));
     }
-    if !request.extensions().get::<MatchedPath>().is_some_and(|route| LONG_POLLS.contains(&route.as_str())) {
+    let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    if !LONG_POLLS.contains(&(request.method().as_str(), route)) {
         return next.run(request).await;
     }
     let time_is_up = async {
@@ -112,9 +113,10 @@ mod tests {
 
     #[test]
     fn each_long_poll_names_exactly_one_route() {
-        for route in LONG_POLLS {
-            let methods = wadi_http::route_table().into_iter().filter(|(_, path, _)| *path == route);
-            assert_eq!(methods.count(), 1, "{route}");
+        for poll in LONG_POLLS {
+            let routes =
+                wadi_http::route_table().into_iter().filter(|(method, path, _)| (method.as_str(), *path) == poll);
+            assert_eq!(routes.count(), 1, "{poll:?}");
         }
     }
 

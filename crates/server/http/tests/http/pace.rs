@@ -51,9 +51,9 @@ fn every_route_that_writes_or_reads_records_gives_the_pace_in_force() {
                 assert_eq!(pace(reply), in_force.to_string());
             }
             for path in ["/v1/topics/orders", "/v1/topics/orders/routing", "/v1/topics/orders/offsets"] {
-                assert_eq!(server.get(path).await.is(200)["pace_ms"], setting, "{path}");
+                assert_eq!(server.get(path).await.is(200)["config"]["pace_ms"], setting, "{path}");
             }
-            assert_eq!(server.get("/v1/topics").await.is(200)["topics"][0]["pace_ms"], setting);
+            assert_eq!(server.get("/v1/topics").await.is(200)["topics"][0]["config"]["pace_ms"], setting);
         }
     });
 }
