@@ -8,6 +8,8 @@ use wadi_api::limits;
 /// After this many paces of quiet, a reader looks this many times in the length of the quiet.
 const QUIET_SHARE: u32 = 10;
 const SLOWEST: Duration = Duration::from_secs(10);
+/// About the longest that a look takes.
+const LOOK: Duration = Duration::from_millis(500);
 /// How long a call that waits for records lasts, whichever side does the waiting.
 pub(crate) const WAIT: Duration = Duration::from_millis(limits::WAIT_MS);
 
@@ -70,9 +72,9 @@ impl Pacer {
         self.next_look
     }
 
-    /// Whether a look is coming within one pace, which a commit can ride on.
+    /// Whether a look is under way or coming within one pace, which a commit can ride on.
     pub fn looks_soon(&self) -> bool {
         let (now, pace) = (Instant::now(), self.pace.unwrap_or_default());
-        now < self.next_look && self.next_look <= now + pace
+        now < self.next_look + pace.min(LOOK) && self.next_look <= now + pace
     }
 }

@@ -15,7 +15,6 @@ pub fn write_request(records: &[(Arc<str>, NewRecord)], expected_offsets: &[Expe
     #[derive(Serialize)]
     struct Body<'a> {
         records: Vec<JsonRecord<'a>>,
-        #[serde(skip_serializing_if = "<[_]>::is_empty")]
         expected_offsets: &'a [ExpectedOffset],
     }
     let records = (records.iter().enumerate())

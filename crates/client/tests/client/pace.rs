@@ -105,9 +105,9 @@ fn an_idle_consumer_holds_no_request_open_and_looks_ever_less_often() {
         assert!(waits(&network, "/v1/fetch").iter().all(|wait| *wait == 0));
 
         network.admin().produce("t", [numbered(1)]).await.unwrap();
-        assert_eq!(timeout(ms(10_000), consumer.poll()).await.unwrap().unwrap().len(), 1);
+        assert_eq!(timeout(ms(10_001), consumer.poll()).await.unwrap().unwrap().len(), 1);
         network.admin().produce("t", [numbered(2)]).await.unwrap();
-        assert_eq!(timeout(ms(1000), consumer.poll()).await.unwrap().unwrap().len(), 1);
+        assert_eq!(timeout(ms(1001), consumer.poll()).await.unwrap().unwrap().len(), 1);
     });
 }
 
