@@ -35,6 +35,10 @@ pub enum Metric {
     GroupLagRecords,
     AppendToFetchMs,
     DeadLetters,
+    TriggerLagMs,
+    TriggerErrors,
+    TriggerDeadLetters,
+    TriggerLoops,
 }
 
 pub trait Metrics: Send + Sync {

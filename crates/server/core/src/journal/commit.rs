@@ -17,6 +17,8 @@ use crate::store::{Action, Condition, Item, TableError, Update};
 
 /// The slot attribute that names the topic, if the bridge should be woken for it.
 pub const WAKE: &str = "wake";
+/// The attribute that names a topic whose triggers should be woken.
+pub const NOTIFY: &str = "notify";
 /// How long after a throttled call new writes are turned away.
 const SHED_MS: i64 = 100;
 /// After this many failures to put its entry, a writer tries to void its slot.
@@ -29,8 +31,9 @@ pub struct TicketConditions {
     pub version: Option<u64>,
     /// The time of the oldest WAL object that the entry names.
     pub object_ms: Option<i64>,
-    /// The topic's name, if it has fan-out.
-    pub wake: Option<String>,
+    /// The topic's name, for those whom an append wakes.
+    pub topic: Option<String>,
+    pub fanout: bool,
     /// Seal the head, whether or not it is sealed already.
     pub seal: bool,
 }
@@ -88,16 +91,16 @@ impl TicketConditions {
         conditions.extend(self.object_ms.map(|time_ms| Condition::Below(Mark::Floor.name(), time_ms)));
         (update, Condition::All(conditions))
     }
-
-    fn item(&self, entry: &Entry) -> Item {
-        match &self.wake {
-            Some(topic) => entry.to_item().with(WAKE, topic.as_str()),
-            None => entry.to_item(),
-        }
-    }
 }
 
 impl Journal {
+    /// Call it after taking the ticket, which shows whether the journal is watched.
+    fn slot_item(&self, entry: &Entry, conditions: &TicketConditions) -> Item {
+        let Some(topic) = conditions.topic.as_deref() else { return entry.to_item() };
+        let marks = [(WAKE, conditions.fanout), (NOTIFY, self.known_head().watched_ms > self.env.now_ms())];
+        marks.into_iter().filter(|(_, is_due)| *is_due).fold(entry.to_item(), |item, (name, _)| item.with(name, topic))
+    }
+
     /// Turns a write away while the table is throttling, before it costs an upload or leaves a hole.
     pub(crate) fn admit(&self) -> Result<()> {
         if self.env.within(self.throttled_ms.load(Ordering::Relaxed), SHED_MS) {
@@ -155,7 +158,8 @@ impl Journal {
             }
             // Whatever settling fails to do here, `applied` does again below.
             let settling = self.settle(slot).map(|_| Ok(()));
-            futures::future::try_join(self.fill(slot, &entry, conditions.item(&entry), in_doubt), settling).await?;
+            futures::future::try_join(self.fill(slot, &entry, self.slot_item(&entry, conditions), in_doubt), settling)
+                .await?;
             if !self.is_void(slot) {
                 let trimmed = || Error::unavailable("the journal was trimmed before this write was confirmed");
                 let applied = self.applied(slot).await?.ok_or_else(trimmed)?;
@@ -239,7 +243,7 @@ impl Journal {
 
     /// A transaction's way to fill a slot.
     pub(crate) fn put_action(&self, slot: u64, entry: &Entry, conditions: &TicketConditions) -> Action {
-        Action::Put(keys::slot(self.id, slot), conditions.item(entry), Condition::Absent)
+        Action::Put(keys::slot(self.id, slot), self.slot_item(entry, conditions), Condition::Absent)
     }
 
     /// The writer of every so many slots stores the state. One that is missed only makes a cold start read more.

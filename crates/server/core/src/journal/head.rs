@@ -11,6 +11,7 @@ const FORMAT_VERSION: i64 = 1;
 pub(super) const NEXT: &str = "next";
 pub(super) const BATCHES: &str = "batches";
 pub(super) const SEALED: &str = "sealed";
+const WATCHED: &str = "watched";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
@@ -23,6 +24,8 @@ pub struct Head {
     pub floor_ms: i64,
     pub merged: u64,
     pub trim: u64,
+    /// Until this time, appends wake the topic's triggers.
+    pub watched_ms: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +74,7 @@ impl Head {
                 floor_ms: number(Mark::Floor.name())?,
                 merged: number(Mark::Merged.name())? as u64,
                 trim: number(Mark::Trim.name())? as u64,
+                watched_ms: item.number(WATCHED).unwrap_or(0),
             }),
             other => Err(unknown_version(key, other)),
         }
@@ -86,6 +90,7 @@ impl Head {
             floor_ms: self.floor_ms.max(other.floor_ms),
             merged: self.merged.max(other.merged),
             trim: self.trim.max(other.trim),
+            watched_ms: self.watched_ms.max(other.watched_ms),
         }
     }
 }
@@ -100,9 +105,19 @@ impl Journal {
 
     /// Raises a mark to at least `value`, and gives the head as it was once that held.
     pub async fn raise(&self, mark: Mark, value: i64) -> Result<Option<Head>> {
+        self.set(mark.name(), value, Condition::Below(mark.name(), value)).await
+    }
+
+    /// Makes every append with a later ticket than the given head's wake the topic's triggers.
+    ///
+    /// The mark lapses by itself, so deleting one trigger never has to agree with making another.
+    pub async fn watch(&self, until_ms: i64) -> Result<Option<Head>> {
+        self.set(WATCHED, until_ms, Condition::Exists).await
+    }
+
+    async fn set(&self, name: &'static str, value: i64, when: Condition) -> Result<Option<Head>> {
         let (key, sent_ms) = (keys::head(self.id), self.env.now_ms());
-        let (update, is_lower) = (Update::default().set(mark.name(), value), Condition::Below(mark.name(), value));
-        match self.env.update_item(&key, update, is_lower).await {
+        match self.env.update_item(&key, Update::default().set(name, value), when).await {
             Ok(item) | Err(TableError::ConditionFailed(Some(item))) => self.note_head(Some(&item), sent_ms),
             Err(TableError::ConditionFailed(None)) => self.read_head().await,
             Err(error) => Err(error.into()),

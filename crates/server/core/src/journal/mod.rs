@@ -26,7 +26,7 @@ use tokio::sync::{Notify, Semaphore};
 use wadi_api::{Code, Error};
 
 pub use checkpoint::Checkpoint;
-pub use commit::{CommitError, Refusal, TicketConditions, WAKE};
+pub use commit::{CommitError, NOTIFY, Refusal, TicketConditions, WAKE};
 pub use head::{Head, Mark};
 pub use history::Replay;
 pub use outcome::{Applied, Extent, Location, Outcome, Rejection};

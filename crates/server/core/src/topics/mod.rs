@@ -105,8 +105,8 @@ impl Topic {
 
     /// The ticket conditions of an append routed by these settings.
     pub(crate) fn ticket_conditions(&self, object_ms: Option<i64>) -> TicketConditions {
-        let wake = self.config.fanout.then(|| self.name.clone());
-        TicketConditions { version: Some(self.version), object_ms, wake, seal: false }
+        let (topic, fanout) = (Some(self.name.clone()), self.config.fanout);
+        TicketConditions { version: Some(self.version), object_ms, topic, fanout, seal: false }
     }
 }
 

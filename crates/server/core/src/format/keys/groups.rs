@@ -1,4 +1,4 @@
-//! The keys of groups, transactions and queues. Each starts with `group`, which keeps the function's role to them.
+//! The keys of groups, transactions, queues and triggers. Each starts with `group`, which keeps a role to them.
 
 use super::ONLY;
 use crate::format::TopicId;
@@ -6,6 +6,7 @@ use crate::store::{Key, Query};
 
 pub const GROUPS: &str = "groups";
 pub const QUEUES: &str = "group-queues";
+pub const TRIGGERS: &str = "group-triggers";
 
 pub fn group_name(group: &str) -> Key {
     Key::new(GROUPS, group)
@@ -53,6 +54,28 @@ pub fn locks(queue: u64, topic: TopicId, partition: u32) -> Key {
 
 pub fn all_locks(queue: u64) -> Query {
     Query::all(format!("group-locks#{queue:016x}"))
+}
+
+pub fn redrive(queue: u64) -> Key {
+    Key::new(all_locks(queue).pk, "redrive")
+}
+
+pub fn trigger(name: &str) -> Key {
+    Key::new(format!("group-trigger#{name}"), ONLY)
+}
+
+pub fn trigger_activity(topic: &str, name: &str) -> Key {
+    Key::new(TRIGGERS, format!("{topic}#{name}"))
+}
+
+/// The topic and the name.
+pub fn parse_trigger_activity(key: &Key) -> Option<(&str, &str)> {
+    key.sk.split_once('#')
+}
+
+pub fn triggers_of(topic: &str) -> Query {
+    // `$` follows `#`, and is in no name.
+    Query::starting_at(trigger_activity(topic, "")).to(format!("{topic}$"))
 }
 
 pub fn upload_secret() -> Key {

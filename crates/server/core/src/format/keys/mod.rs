@@ -33,7 +33,10 @@
 //! | `group-classic#NAME` | `-` | a classic group's members and document | it is deleted or taken over |
 //! | `group-heard#NAME` | member id | a classic member's last heartbeat | it expires |
 //! | `group-queue#NAME` | `-` | a queue's id and settings | it is deleted |
-//! | `group-locks#QUEUE` | topic id, partition | the records delivered and unfinished | the queue is deleted |
+//! | `group-locks#QUEUE` | topic id, partition | the records delivered and unfinished | the queue or trigger is deleted |
+//! | `group-locks#QUEUE` | `redrive` | how far its dead letters are redriven | the queue or trigger is deleted |
+//! | `group-trigger#NAME` | `-` | a trigger's id, settings and secret | it is deleted |
+//! | `group-triggers` | topic, name | a trigger's lease, its last error, and when it needs a worker | it is deleted |
 //! | `group-secret` | `uploads` | the key that signs staged uploads | always |
 //! | `bridge#STREAM` | topic id | each partition's next offset, and a lease | its topic is gone, or no bridge has run for 15 days |
 //!
