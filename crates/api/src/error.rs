@@ -47,6 +47,7 @@ codes! {
     UnknownPartition = "unknown_partition", 404, false;
     UnknownGroup = "unknown_group", 404, false;
     UnknownQueue = "unknown_queue", 404, false;
+    UnknownTrigger = "unknown_trigger", 404, false;
     MethodNotAllowed = "method_not_allowed", 405, false;
     /// The name is taken by something with other settings.
     AlreadyExists = "already_exists", 409, false;

@@ -16,6 +16,7 @@ pub mod record;
 pub mod routing;
 pub mod topic;
 pub mod transaction;
+pub mod trigger;
 
 pub use error::{Code, Error, Result, Written};
 pub use record::{Header, NewRecord, Record};

@@ -63,6 +63,18 @@ pub const QUEUE_RECORDS: usize = 5_000;
 /// The records of one partition that are delivered and not finished. They are listed in one table item.
 pub const QUEUE_UNFINISHED: u64 = 10_000;
 pub const QUEUE_DELIVERIES: u8 = 100;
+/// A release's delay, a backoff, or a `Retry-After`. It is SQS's longest visibility timeout.
+pub const DELAY_MS: u64 = 12 * 60 * 60 * 1000;
+/// Why records were dead-lettered. It waits in their partition's table item.
+pub const REASON_BYTES: usize = 1_000;
+/// One worker holds all of a trigger's batches in memory.
+pub const TRIGGER_CONCURRENCY: u32 = 50;
+/// A delivery must fit well within a worker's 15 minutes.
+pub const TRIGGER_TIMEOUT_MS: std::ops::RangeInclusive<u64> = 100..=10 * 60 * 1000;
+/// A batch ends with the record that takes it past this.
+pub const TRIGGER_BATCH_BYTES: usize = MIB;
+/// Every start of a worker reads them.
+pub const TRIGGER_SETTINGS_BYTES: usize = 16 * 1024;
 
 const _: () = assert!(REQUEST_BYTES.div_ceil(3) * 4 < LAMBDA_PAYLOAD_BYTES);
 const _: () = assert!(FETCH_BYTES.div_ceil(3) * 4 < LAMBDA_PAYLOAD_BYTES);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use wadi_groups::trigger::AllowedTargets;
 use wadi_intake::Intake;
 
 /// Who may call. It is not `Debug`, since it can hold a secret.
@@ -41,13 +42,15 @@ pub struct Config {
     pub intake: Option<Arc<dyn Intake>>,
     /// About how much memory the bodies of requests and replies may take together. Past it, the answer is 429.
     pub body_memory: Option<usize>,
+    /// Where new triggers may deliver. The default is nowhere.
+    pub trigger_targets: AllowedTargets,
 }
 
 impl Config {
     /// For a host that buffers, with no CORS and every function at one address.
     pub fn new(access: Access) -> Self {
-        let (endpoints, cors_origins) = Default::default();
-        Self { access, endpoints, cors_origins, streaming: false, intake: None, body_memory: None }
+        let (endpoints, cors_origins, trigger_targets) = Default::default();
+        Self { access, endpoints, cors_origins, streaming: false, intake: None, body_memory: None, trigger_targets }
     }
 }
 

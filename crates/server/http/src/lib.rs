@@ -41,7 +41,7 @@ pub fn fetch(log: Log, config: Config) -> Router {
     serve::router("fetch", fetch::routes(), log, config)
 }
 
-/// Consumer groups, transactions and queues.
+/// Consumer groups, transactions, queues and triggers.
 pub fn groups(log: Log, config: Config) -> Router {
     serve::router("groups", groups::routes(), log, config)
 }

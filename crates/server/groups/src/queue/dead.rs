@@ -11,7 +11,7 @@ use wadi_core::concurrently;
 use wadi_core::produce::IdempotencyToken;
 use wadi_core::topics::Topic;
 
-use super::locks::{LockRange, Locks, State};
+use super::locks::{Dying, LockRange, Locks, State};
 use super::read::Budget;
 use super::{Queue, QueuePartitionRef, Queues};
 
@@ -25,29 +25,30 @@ const DEAD_LETTER_MS: i64 = 3_000;
 
 impl Queues {
     /// A failure is only logged: the ranges stay marked, and their neighbours carry on.
-    pub(super) async fn dead_letter(&self, queue: &Queue, topic: &Topic, dying: Vec<(u32, &[LockRange])>) {
+    pub(crate) async fn dead_letter(&self, queue: &Queue, topic: &Topic, dying: Vec<(u32, &[Dying])>) {
         let (env, large) = (self.env(), &Mutex::new(()));
         let until_ms = env.now_ms() + DEAD_LETTER_MS;
-        let write = |(partition, range): (u32, LockRange)| async move {
+        let write = |(partition, dying): (u32, Dying)| async move {
             if env.now_ms() >= until_ms {
                 return None;
             }
-            let letters = Box::pin(self.write_letters((queue, topic, partition), &range, large));
+            let letters = Box::pin(self.write_letters((queue, topic, partition), &dying, large));
             let outcome = env.until(until_ms + DEAD_LETTER_MS, letters).await?;
             outcome.inspect_err(|error| tracing::warn!(%error, queue = queue.name, "cannot dead-letter")).ok()?;
-            Some((partition, range.first))
+            Some((partition, dying.range))
         };
         let mut ranges = Vec::new();
         for (partition, own) in dying {
-            ranges.extend(own.iter().map(|range| (partition, *range)));
+            ranges.extend(own.iter().map(|dying| (partition, dying.clone())));
         }
         let written = concurrently(PARALLEL_RANGES, ranges.into_iter().map(write)).await;
-        let written: Vec<(u32, u64)> = written.into_iter().flatten().collect();
+        let written: Vec<(u32, LockRange)> = written.into_iter().flatten().collect();
         let mut partitions: Vec<u32> = written.iter().map(|(partition, _)| *partition).collect();
         partitions.dedup();
         let written = &written;
         let unmark = |partition: u32| async move {
-            let forget = |locks: &mut Locks| locks.ranges.retain(|range| !written.contains(&(partition, range.first)));
+            let own: Vec<_> = written.iter().filter(|(at, _)| *at == partition).map(|(_, range)| *range).collect();
+            let forget = |locks: &mut Locks| locks.forget(&own);
             if let Err(error) = self.update_locks((queue, topic, partition), None, forget).await {
                 tracing::warn!(%error, queue = queue.name, "dead letters are written, and still marked as dying");
             }
@@ -55,8 +56,8 @@ impl Queues {
         concurrently(16, partitions.into_iter().map(unmark)).await;
     }
 
-    async fn write_letters(&self, source: QueuePartitionRef<'_>, range: &LockRange, large: &Mutex<()>) -> Result<()> {
-        let (queue, topic, partition) = source;
+    async fn write_letters(&self, source: QueuePartitionRef<'_>, dying: &Dying, large: &Mutex<()>) -> Result<()> {
+        let ((queue, topic, partition), range) = (source, &dying.range);
         let budget = Budget::new(SMALL_BYTES, 1);
         let mut read = self.read_ranges(source, &[*range], &budget).await?;
         let _turn;
@@ -68,12 +69,13 @@ impl Queues {
         if read.records.is_empty() && read.unreadable.is_empty() {
             return Ok(());
         }
-        let key = format!("{:x} {} {partition} {}", queue.config.id, topic.id, range.first);
+        let redrive = if range.redrive == 0 { String::new() } else { format!(" {}", range.redrive) };
+        let key = format!("{:x} {} {partition} {}{redrive}", queue.config.id, topic.id, range.first);
         let token = IdempotencyToken::new("dead letters", key.as_bytes(), &[]);
         self.ensure_dead_letter_topic(queue).await?;
         let destination = self.log.reload_topic(&queue.config.dead_letter_topic).await?;
         let letters = range.offsets().filter_map(|offset| {
-            let origin = |timestamp| origin(source, range, offset, timestamp);
+            let origin = |timestamp| origin(source, dying, offset, timestamp);
             let (timestamp, why) = match read.records.binary_search_by_key(&offset, |record| record.offset) {
                 Ok(index) => {
                     let record = &read.records[index];
@@ -93,19 +95,21 @@ impl Queues {
 
 fn origin(
     (queue, topic, partition): QueuePartitionRef,
-    range: &LockRange,
+    Dying { range, reason }: &Dying,
     offset: u64,
     timestamp: Option<i64>,
 ) -> Vec<Header> {
     let is_rejected = matches!(range.state, State::DeadLettering { rejected: true, .. });
     let facts = [
-        (headers::QUEUE, queue.name.clone()),
+        (queue.name_header, queue.name.clone()),
         (headers::TOPIC, topic.name.clone()),
+        (headers::TOPIC_ID, topic.id.to_string()),
         (headers::PARTITION, partition.to_string()),
         (headers::OFFSET, offset.to_string()),
         (headers::TIMESTAMP, timestamp.map_or(String::new(), |ms| ms.to_string())),
         (headers::DELIVERIES, range.deliveries.to_string()),
         (headers::REASON, if is_rejected { "rejected" } else { "delivery_limit" }.into()),
+        (headers::ERROR, reason.clone().unwrap_or_default()),
     ];
     let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
     known.map(|(key, value)| Header { key: key.into(), value: Some(value.into()) }).collect()

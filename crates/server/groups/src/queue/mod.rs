@@ -3,55 +3,65 @@
 //! A partition's locks are one item. A record leaves it only when it is accepted, is in the dead-letter topic, or
 //! is gone from the log.
 
-mod dead;
-mod locks;
-mod read;
+mod backlog;
+pub(crate) mod dead;
+pub(crate) mod locks;
+pub(crate) mod read;
 mod receive;
+mod redrive;
 mod settle;
+mod stored;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use wadi_api::group::Start;
 use wadi_api::queue::{
-    DEFAULT_LOCK_MS, DEFAULT_MAX_DELIVERIES, QueueDescription, QueuePartition, QueueSettings, QueueSummary,
-    default_dead_letter_topic,
+    DEFAULT_LOCK_MS, DEFAULT_MAX_DELIVERIES, QueueOptions, QueueSettings, QueueStatus, QueueSummary,
+    default_dead_letter_topic, headers,
 };
 use wadi_api::topic::{TopicSettings, check_name};
 use wadi_api::{Code, Error, Result, limits};
 use wadi_core::env::Env;
-use wadi_core::format::{Stored, TopicId, keys};
-use wadi_core::store::{Action, Condition, Item, Key, Query, Versioned};
+use wadi_core::format::{TopicId, keys};
+use wadi_core::store::{Action, Condition, Item, Key, Versioned};
 use wadi_core::topics::Topic;
 use wadi_core::{Log, concurrently};
 
 use crate::cas::CasRetry;
-use crate::check_lease;
-use crate::start::{if_readable, live_topic, resolve};
-use locks::{Locks, State};
+use crate::start::{live_topic, resolve};
+use crate::{check_delay, check_lease};
+use locks::{DELAYED, Locks};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Config {
+pub(crate) struct Config {
     /// Random, so that a deleted and recreated name never meets old locks.
-    id: u64,
-    topic: String,
-    lock_ms: i64,
-    max_deliveries: u8,
-    dead_letter_topic: String,
-    /// Where it began in the topic as it was then. Later partitions, and a later topic, are read from their start.
-    began: Option<(TopicId, Vec<u64>)>,
+    pub id: u64,
+    pub topic: String,
+    pub lock_ms: i64,
+    pub max_deliveries: u8,
+    pub dead_letter_topic: String,
+    pub began: Began,
+    pub backoff_ms: u64,
 }
 
-impl Stored for Config {}
+/// Where a queue began in the topic as it was then. Later partitions, and a later topic, are read from their start.
+pub(crate) type Began = Option<(TopicId, Vec<u64>)>;
 
-/// A queue's settings as they were just read.
+/// A queue's settings as they were just read. A trigger has one too, which is in no listing.
 #[derive(Clone, Debug)]
 pub struct Queue {
-    name: String,
-    config: Config,
+    pub(crate) name: String,
+    /// The header by which its dead letters name it.
+    pub(crate) name_header: &'static str,
+    pub(crate) config: Config,
 }
 
 impl Queue {
+    fn new(name: &str, config: Config) -> Self {
+        Self { name: name.into(), name_header: headers::QUEUE, config }
+    }
+
     pub fn topic(&self) -> &str {
         &self.config.topic
     }
@@ -64,6 +74,13 @@ impl Queue {
             max_deliveries: self.config.max_deliveries,
             dead_letter_topic: self.config.dead_letter_topic.clone(),
         }
+    }
+
+    /// Its settings, without its backlog.
+    pub fn status(&self) -> QueueStatus {
+        let mut status = QueueStatus::default();
+        (status.summary, status.backoff_ms) = (self.summary(), self.config.backoff_ms);
+        status
     }
 
     fn lock_ms(&self, asked: Option<u64>) -> Result<i64> {
@@ -90,7 +107,7 @@ fn unknown_queue(name: &str) -> Error {
 
 #[derive(Clone)]
 pub struct Queues {
-    log: Log,
+    pub(crate) log: Log,
 }
 
 impl Queues {
@@ -102,25 +119,41 @@ impl Queues {
         self.log.env()
     }
 
+    pub(crate) fn new_lock(&self) -> u32 {
+        (self.env().random.next_u64() as u32).max(DELAYED + 1)
+    }
+
     pub async fn get(&self, name: &str) -> Result<Queue> {
         check_name("queue", name)?;
         let config = self.log.in_time(Versioned::<Config>::read(self.env(), keys::queue(name))).await?;
-        config.exists().then(|| Queue { name: name.into(), config: config.value }).ok_or_else(|| unknown_queue(name))
+        config.exists().then(|| Queue::new(name, config.value)).ok_or_else(|| unknown_queue(name))
     }
 
-    /// Creates a queue or changes its settings, and says whether it is new.
-    ///
-    /// `may_produce` is asked about the dead-letter topic whenever that is set.
     pub async fn put(
         &self,
         name: &str,
         settings: &QueueSettings,
         may_produce: impl Fn(&str) -> Result<()>,
     ) -> Result<(Queue, bool)> {
+        self.put_with(name, &settings.clone().into(), may_produce).await
+    }
+
+    /// Creates a queue or changes its settings, and says whether it is new.
+    ///
+    /// `may_produce` is asked about the dead-letter topic whenever that is set.
+    pub async fn put_with(
+        &self,
+        name: &str,
+        settings: &QueueOptions,
+        may_produce: impl Fn(&str) -> Result<()>,
+    ) -> Result<(Queue, bool)> {
         check_name("queue", name)?;
         check_name("topic", &settings.topic)?;
         let put = async {
             let (env, mut tried_id) = (self.env(), None);
+            if settings.backoff_ms.is_some_and(|ms| ms > 0) {
+                self.log.require_level(2, "a queue's backoff").await?;
+            }
             let mut retry = CasRetry::new(env);
             loop {
                 let mut stored = Versioned::<Config>::read(env, keys::queue(name)).await?;
@@ -131,7 +164,7 @@ impl Queues {
                     tried_id = Some(config.id);
                     actions.push(Action::Put(keys::queue_name(name), Item::default(), Condition::Always));
                 }
-                let queue = Queue { name: name.into(), config: apply(name, settings, config)? };
+                let queue = Queue::new(name, apply(name, settings, config)?);
                 if queue.config.dead_letter_topic != stored.dead_letter_topic {
                     may_produce(&queue.config.dead_letter_topic)?;
                     self.ensure_dead_letter_topic(&queue).await?;
@@ -148,24 +181,30 @@ impl Queues {
         self.log.in_time(put).await
     }
 
-    async fn new_config(&self, name: &str, settings: &QueueSettings) -> Result<Config> {
-        let topic = self.log.reload_topic(&settings.topic).await?;
-        let began = match settings.from {
+    /// Fails if there is no such topic.
+    pub(crate) async fn begin(&self, topic: &str, from: Start) -> Result<Began> {
+        let topic = self.log.reload_topic(topic).await?;
+        Ok(match from {
             Start::Earliest => None,
             from => Some((topic.id, resolve(&self.log, &topic, from).await?.into_iter().map(|(_, at)| at).collect())),
-        };
+        })
+    }
+
+    async fn new_config(&self, name: &str, settings: &QueueOptions) -> Result<Config> {
+        let began = self.begin(&settings.topic, settings.from).await?;
         Ok(Config {
             id: self.env().random.next_u64(),
-            topic: topic.name.clone(),
+            topic: settings.topic.clone(),
             lock_ms: DEFAULT_LOCK_MS as i64,
             max_deliveries: DEFAULT_MAX_DELIVERIES,
             dead_letter_topic: default_dead_letter_topic(name),
             began,
+            backoff_ms: 0,
         })
     }
 
     /// The default one is made when it is missing. Any other must exist.
-    async fn ensure_dead_letter_topic(&self, queue: &Queue) -> Result<()> {
+    pub(crate) async fn ensure_dead_letter_topic(&self, queue: &Queue) -> Result<()> {
         let name = &queue.config.dead_letter_topic;
         if live_topic(&self.log, name).await?.is_some() {
             return Ok(());
@@ -177,48 +216,6 @@ impl Queues {
             Err(error) if error.code != Code::AlreadyExists => Err(error),
             _ => Ok(()),
         }
-    }
-
-    /// The queues whose names `is_wanted` accepts, by name. One that cannot be read is left out.
-    pub async fn list(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<QueueSummary>> {
-        let list = async {
-            let listed = self.env().query_items(Query::all(keys::QUEUES)).await?;
-            let names: Vec<String> = listed.into_iter().map(|(key, _)| key.sk).filter(|name| is_wanted(name)).collect();
-            let queues = concurrently(32, names.iter().map(|name| self.get(name))).await.into_iter();
-            let queues = queues.filter(|queue| !queue.as_ref().is_err_and(|error| error.code == Code::UnknownQueue));
-            queues.filter_map(|queue| if_readable(queue.map(|queue| queue.summary())).transpose()).collect()
-        };
-        self.log.in_time(list).await
-    }
-
-    pub async fn describe(&self, queue: &Queue) -> Result<QueueDescription> {
-        let describe = async {
-            let topic = self.log.reload_topic(queue.topic()).await?;
-            let all = self.all_locks(queue, &topic).await?;
-            let (bounds, now_ms) = (resolve(&self.log, &topic, Start::Earliest).await?, self.env().now_ms());
-            let count = |(mut locks, (bounds, _)): (Versioned<Locks>, (wadi_api::topic::PartitionOffsets, u64))| {
-                locks.value.start_at(bounds.start_offset);
-                locks.value.expire(now_ms, queue.config.max_deliveries);
-                let mut counts = QueuePartition {
-                    partition: bounds.partition,
-                    offset: locks.ranges.first().map_or(locks.next_offset, |range| range.first),
-                    end_offset: bounds.end_offset,
-                    waiting: bounds.end_offset.saturating_sub(locks.next_offset),
-                    ..QueuePartition::default()
-                };
-                for range in &locks.ranges {
-                    match range.state {
-                        State::Waiting => counts.waiting += range.count,
-                        State::Locked { .. } => counts.locked += range.count,
-                        State::DeadLettering { .. } => counts.dying += range.count,
-                    }
-                }
-                counts
-            };
-            let partitions = all.into_iter().zip(bounds).map(count).collect();
-            Ok(QueueDescription { summary: queue.summary(), partitions })
-        };
-        self.log.in_time(describe).await
     }
 
     /// Leaves the dead-letter topic.
@@ -233,16 +230,20 @@ impl Queues {
                     break;
                 }
             }
-            // Nothing can reach these any more, so one that is left behind only takes up space.
-            let items = env.query_items(keys::all_locks(id)).await.unwrap_or_default();
-            concurrently(32, items.iter().map(|(key, _)| env.delete_item(key))).await;
+            self.delete_locks(id).await;
             Ok(())
         };
         self.log.in_time(delete).await
     }
 
+    /// Nothing can reach these any more, so one that is left behind only takes up space.
+    pub(crate) async fn delete_locks(&self, id: u64) {
+        let items = self.env().query_items(keys::all_locks(id)).await.unwrap_or_default();
+        concurrently(32, items.iter().map(|(key, _)| self.env().delete_item(key))).await;
+    }
+
     /// By partition.
-    async fn all_locks(&self, queue: &Queue, topic: &Topic) -> Result<Vec<Versioned<Locks>>> {
+    pub(crate) async fn all_locks(&self, queue: &Queue, topic: &Topic) -> Result<Vec<Versioned<Locks>>> {
         let query = keys::all_locks(queue.config.id).from(queue.key(topic, 0).sk);
         let items = self.env().query_items(query.to(queue.key(topic, limits::PARTITIONS).sk)).await?;
         let items: BTreeMap<Key, Item> = items.into_iter().collect();
@@ -251,7 +252,7 @@ impl Queues {
     }
 
     /// Lets `change` act on a partition's locks until what it changed is stored. It may meet its own earlier work.
-    async fn update_locks<T>(
+    pub(crate) async fn update_locks<T>(
         &self,
         (queue, topic, partition): QueuePartitionRef<'_>,
         mut seen: Option<Versioned<Locks>>,
@@ -274,14 +275,16 @@ impl Queues {
 }
 
 /// One partition of a queue's topic.
-type QueuePartitionRef<'a> = (&'a Queue, &'a Topic, u32);
+pub(crate) type QueuePartitionRef<'a> = (&'a Queue, &'a Topic, u32);
 
-fn apply(name: &str, settings: &QueueSettings, mut config: Config) -> Result<Config> {
+fn apply(name: &str, settings: &QueueOptions, mut config: Config) -> Result<Config> {
     if config.topic != settings.topic {
         return Err(Error::new(Code::AlreadyExists, format!("queue {name:?} exists, and reads {:?}", config.topic)));
     }
     config.lock_ms = settings.lock_ms.map_or(Ok(config.lock_ms), |ms| check_lease("lock_ms", ms))?;
     config.max_deliveries = settings.max_deliveries.unwrap_or(config.max_deliveries);
+    config.backoff_ms = settings.backoff_ms.unwrap_or(config.backoff_ms);
+    check_delay("backoff_ms", config.backoff_ms)?;
     config.dead_letter_topic = settings.dead_letter_topic.clone().unwrap_or(config.dead_letter_topic);
     check_name("dead-letter topic", &config.dead_letter_topic)?;
     if !(1..=limits::QUEUE_DELIVERIES).contains(&config.max_deliveries) {

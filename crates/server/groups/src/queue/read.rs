@@ -86,7 +86,7 @@ impl ReadRecords {
 
 impl Queues {
     /// Reads the records of these ranges, in order, while the budget lasts.
-    pub(super) async fn read_ranges(
+    pub(crate) async fn read_ranges(
         &self,
         (queue, topic, partition): QueuePartitionRef<'_>,
         ranges: &[LockRange],

@@ -13,7 +13,7 @@ use wadi_core::env::Metric;
 use wadi_core::store::Versioned;
 use wadi_core::topics::Topic;
 
-use super::locks::{Allowance, LockRange, Locks, State, range_at};
+use super::locks::{Allowance, Dying, LockRange, Locks, State, range_at};
 use super::read::{Budget, ReadRecords};
 use super::settle::ReceiptHandle;
 use super::{Queue, Queues};
@@ -34,7 +34,7 @@ const ENVELOPE_BYTES: usize = 128;
 struct Taken {
     partition: u32,
     locked: Vec<LockRange>,
-    dying: Vec<LockRange>,
+    dying: Vec<Dying>,
 }
 
 /// How many of a partition's offsets could be locked or dead-lettered now.
@@ -71,7 +71,7 @@ impl Queues {
             });
             env.metrics.record(Metric::GroupLagRecords, unread.sum::<u64>() as f64);
 
-            let lock = env.random.next_u64() as u32;
+            let lock = self.new_lock();
             let taken = self.take(queue, &topic, &all, &bounds, (lock, lock_ms), receive).await?;
             let dying = taken.iter().map(|one| (one.partition, &one.dying[..])).collect();
             let has_locked = taken.iter().any(|one| !one.locked.is_empty());

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use wadi_api::queue::{Settle, Settled};
+use wadi_api::queue::{Settle, SettleOptions, Settled};
 use wadi_api::{Error, Result, limits};
 use wadi_core::concurrently;
 
-use super::locks::{LockRange, Locks, State, range_at};
+use super::locks::{DELAYED, Dying, LockRange, Locks, State, range_at};
 use super::{Queue, QueuePartitionRef, Queues};
+use crate::{backoff_ms, check_delay};
 
 /// Names one delivery of one record.
 #[derive(Clone, Copy)]
@@ -28,7 +29,7 @@ impl ReceiptHandle {
     fn parse(text: &str) -> Option<Self> {
         let (partition, rest) = text.split_once('-')?;
         let (offset, lock) = rest.split_once('-').filter(|(_, lock)| lock.len() == 8)?;
-        let lock = u32::from_str_radix(lock, 16).ok()?;
+        let lock = u32::from_str_radix(lock, 16).ok().filter(|lock| *lock != DELAYED)?;
         Some(Self { partition: partition.parse().ok()?, offset: offset.parse().ok()?, lock })
     }
 }
@@ -41,10 +42,17 @@ enum Acknowledgement {
     Renew,
 }
 
+/// What applies to all of a call's acknowledgements.
+struct Terms<'a> {
+    lock_ms: i64,
+    delay_ms: Option<i64>,
+    reason: Option<&'a str>,
+}
+
 /// One partition's acknowledgements, by offset and lock.
 type Acknowledgements = BTreeMap<(u64, u32), Acknowledgement>;
 
-fn parse(settle: &Settle) -> Result<BTreeMap<u32, Acknowledgements>> {
+fn parse(settle: &SettleOptions) -> Result<BTreeMap<u32, Acknowledgements>> {
     let lists = [
         ("accept", Acknowledgement::Accept, &settle.accept),
         ("release", Acknowledgement::Release, &settle.release),
@@ -68,13 +76,26 @@ fn parse(settle: &Settle) -> Result<BTreeMap<u32, Acknowledgements>> {
 }
 
 impl Queues {
-    /// One partition's acknowledgements take effect together. A repeat changes nothing more.
     pub async fn settle(&self, queue: &Queue, settle: &Settle) -> Result<Settled> {
+        self.settle_with(queue, &settle.clone().into()).await
+    }
+
+    /// One partition's acknowledgements take effect together. A repeat changes nothing more.
+    pub async fn settle_with(&self, queue: &Queue, settle: &SettleOptions) -> Result<Settled> {
         let (partitions, lock_ms) = (parse(settle)?, queue.lock_ms(settle.lock_ms)?);
+        let delay_ms = settle.delay_ms.map(|ms| check_delay("delay_ms", ms)).transpose()?;
+        let reason = settle.reason.as_deref().filter(|reason| !reason.is_empty());
+        if reason.is_some_and(|reason| reason.len() > limits::REASON_BYTES) {
+            return Err(Error::invalid(format!("reason may have {} bytes", limits::REASON_BYTES)));
+        }
+        let terms = &Terms { lock_ms, delay_ms, reason };
         let settle = async {
+            if reason.is_some() {
+                self.log.require_level(2, "a reason for dead letters").await?;
+            }
             let topic = self.log.reload_topic(queue.topic()).await?;
             partitions.keys().try_for_each(|partition| topic.check_partition(*partition))?;
-            let each = partitions.iter().map(|(at, acks)| self.settle_one((queue, &topic, *at), acks, lock_ms));
+            let each = partitions.iter().map(|(at, acks)| self.settle_one((queue, &topic, *at), acks, terms));
             let outcomes = concurrently(16, each).await;
             let dying = partitions.keys().zip(&outcomes).filter_map(|(at, one)| Some((*at, &one.as_ref().ok()?.1[..])));
             self.dead_letter(queue, &topic, dying.collect()).await;
@@ -94,9 +115,13 @@ impl Queues {
         &self,
         source: QueuePartitionRef<'_>,
         acks: &Acknowledgements,
-        lock_ms: i64,
-    ) -> Result<(Settled, Vec<LockRange>)> {
+        &Terms { lock_ms, delay_ms, reason }: &Terms<'_>,
+    ) -> Result<(Settled, Vec<Dying>)> {
         let (queue, _, partition) = source;
+        // One draw for all, so that neighbours stay one range.
+        let random = self.env().random.next_u64();
+        let delay_ms =
+            |deliveries: u8| delay_ms.unwrap_or_else(|| backoff_ms(queue.config.backoff_ms, deliveries.into(), random));
         let (receipts, acks): (Vec<_>, Vec<_>) = acks.iter().map(|(key, ack)| (*key, *ack)).unzip();
         let apply = |locks: &mut Locks| {
             let (now_ms, mut settled) = (self.env().now_ms(), Settled::default());
@@ -108,16 +133,23 @@ impl Queues {
                 };
                 list.push(ReceiptHandle { partition, offset, lock }.to_string());
             }
+            let mut died = Vec::new();
             locks.change(&receipts, |index, range| {
                 let state = match acks[index] {
                     Acknowledgement::Accept => return None,
-                    Acknowledgement::Release if range.deliveries < queue.config.max_deliveries => State::Waiting,
+                    Acknowledgement::Release if range.deliveries < queue.config.max_deliveries => {
+                        State::delayed(now_ms, delay_ms(range.deliveries))
+                    }
                     Acknowledgement::Release => State::dying(false),
                     Acknowledgement::Reject => State::dying(true),
                     Acknowledgement::Renew => State::Locked { lock: receipts[index].1, until_ms: now_ms + lock_ms },
                 };
+                died.extend(state.is_dying().then_some(range.first));
                 Some(LockRange { state, ..range })
             });
+            if let Some(reason) = reason {
+                locks.explain(&died, reason);
+            }
             (settled, locks.claim_dead_letters(now_ms, super::dead::RANGES_MAX))
         };
         self.update_locks(source, None, apply).await

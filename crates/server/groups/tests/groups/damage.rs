@@ -144,7 +144,10 @@ fn an_unreadable_item_hides_nothing_else() {
         }
         let listed = groups.list(|_| true).await.unwrap();
         assert_eq!(Vec::from_iter(listed.iter().map(|one| (&*one.name, one.topics.len()))), [("bad", 0), ("g", 2)]);
-        assert_eq!(Vec::from_iter(groups.queues().list(|_| true).await.unwrap().iter().map(|one| &*one.name)), ["g"]);
+        assert_eq!(
+            Vec::from_iter(groups.queues().list(|_| true).await.unwrap().iter().map(|one| &*one.summary.name)),
+            ["g"]
+        );
         assert_eq!(committed(&groups).await, [0, 0]);
         assert_eq!(groups.describe("g").await.unwrap().partitions.len(), 1);
     });

@@ -11,7 +11,7 @@ const GRANTS_MAX: usize = 100;
 pub(crate) enum Action {
     Produce,
     Consume,
-    /// Groups, queues, transactional ids and named producers.
+    /// Groups, queues, triggers, transactional ids and named producers.
     Group,
     Admin,
 }

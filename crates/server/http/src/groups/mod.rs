@@ -1,9 +1,10 @@
-//! The groups function: consumer groups, transactions and queues.
+//! The groups function: consumer groups, transactions, queues and triggers.
 
 mod group;
 mod poll;
 mod queue;
 mod transaction;
+mod trigger;
 
 use http::Method;
 use wadi_api::Result;
@@ -36,6 +37,13 @@ pub(crate) fn routes() -> Vec<Route> {
         Route::new(Method::DELETE, "/v1/queues/{queue}", queue::delete),
         Route::new(Method::POST, "/v1/queues/{queue}/receive", queue::receive),
         Route::new(Method::POST, "/v1/queues/{queue}/settle", queue::settle),
+        Route::new(Method::POST, "/v1/queues/{queue}/redrive", queue::redrive),
+        Route::new(Method::GET, "/v1/triggers", trigger::list).with_query(listing::QUERY),
+        Route::new(Method::GET, "/v1/triggers/{trigger}", trigger::describe),
+        Route::new(Method::PUT, "/v1/triggers/{trigger}", trigger::create),
+        Route::new(Method::PATCH, "/v1/triggers/{trigger}", trigger::alter),
+        Route::new(Method::DELETE, "/v1/triggers/{trigger}", trigger::delete),
+        Route::new(Method::POST, "/v1/triggers/{trigger}/redrive", trigger::redrive),
     ]
 }
 

@@ -4,7 +4,7 @@ use axum::response::Response;
 use http::StatusCode;
 use wadi_api::Result;
 use wadi_api::json::{write_record_fields, write_text};
-use wadi_api::queue::{Delivered, QueueSettings, Receive, Settle};
+use wadi_api::queue::{Delivered, QueueOptions, Receive, SettleOptions};
 use wadi_groups::{Queue, Queues};
 
 use super::{permit, permit_topics};
@@ -15,21 +15,21 @@ use crate::{listing, reply};
 pub(super) async fn list(call: Call) -> Result<Response> {
     let service = Queues::new(call.permit_anyone().clone());
     let is_wanted = |name: &str| listing::is_due(&call, name) && call.caller.may(Action::Group, name);
-    Ok(listing::page(&call, "queues", &service.list(is_wanted).await?, |queue| &queue.name))
+    Ok(listing::page(&call, "queues", &service.list(is_wanted).await?, |queue| &queue.summary.name))
 }
 
 pub(super) async fn describe(call: Call) -> Result<Response> {
     let (service, name) = permit(&call, "queue", Queues::new)?;
-    Ok(reply::json(&service.describe(&service.get(name).await?).await?))
+    Ok(reply::json(&service.status(&service.get(name).await?).await?))
 }
 
 pub(super) async fn put(call: Call) -> Result<Response> {
     let (service, name) = permit(&call, "queue", Queues::new)?;
-    let settings: QueueSettings = call.json()?;
+    let settings: QueueOptions = call.json()?;
     call.permit(Action::Consume, [settings.topic.as_str()])?;
     let may_produce = |topic: &str| permit_topics(&call, Action::Produce, [topic]);
-    let (queue, is_new) = service.put(name, &settings, may_produce).await?;
-    Ok(if is_new { reply::created(&queue.summary()) } else { reply::json(&queue.summary()) })
+    let (queue, is_new) = service.put_with(name, &settings, may_produce).await?;
+    Ok(if is_new { reply::created(&queue.status()) } else { reply::json(&queue.status()) })
 }
 
 pub(super) async fn delete(call: Call) -> Result<Response> {
@@ -69,6 +69,11 @@ pub(super) async fn receive(call: Call) -> Result<Response> {
 
 pub(super) async fn settle(call: Call) -> Result<Response> {
     let (service, name) = permit(&call, "queue", Queues::new)?;
-    let settle: Settle = call.json()?;
-    Ok(reply::json(&service.settle(&open(&call, &service, name).await?, &settle).await?))
+    let settle: SettleOptions = call.json()?;
+    Ok(reply::json(&service.settle_with(&open(&call, &service, name).await?, &settle).await?))
+}
+
+pub(super) async fn redrive(call: Call) -> Result<Response> {
+    let (service, name) = permit(&call, "queue", Queues::new)?;
+    Ok(reply::json(&service.redrive(&open(&call, &service, name).await?).await?))
 }
