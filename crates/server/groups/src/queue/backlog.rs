@@ -76,7 +76,7 @@ impl Queues {
                     State::Locked { .. } => counts.locked += range.count,
                     State::DeadLettering { .. } => counts.dying += range.count,
                 }
-                backlog.delayed += if range.is_held_by(DELAYED) { range.count } else { 0 };
+                backlog.delayed += if range.is_delayed() { range.count } else { 0 };
             }
             backlog.locked += counts.locked;
             backlog.lag_records += counts.waiting + counts.locked + counts.dying;

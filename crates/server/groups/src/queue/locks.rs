@@ -99,7 +99,11 @@ impl LockRange {
     }
 
     pub fn is_held_by(&self, holder: u32) -> bool {
-        matches!(self.state, State::Locked { lock, .. } if lock == holder)
+        matches!(self.state, State::Locked { lock, .. } if lock == holder && lock != DELAYED)
+    }
+
+    pub fn is_delayed(&self) -> bool {
+        matches!(self.state, State::Locked { lock: DELAYED, .. })
     }
 
     /// When a receive can next do something with it.

@@ -96,9 +96,14 @@ impl Queues {
 
     /// Goes through the letters that were there when it began, as far as time and the queue's room allow.
     pub async fn redrive(&self, queue: &Queue) -> Result<Redriven> {
+        self.log.in_time(self.log.require_level(2, "a queue's redrive")).await?;
+        self.revive_letters(queue).await
+    }
+
+    /// A trigger's locks need no format level, since no older release reads them.
+    pub(crate) async fn revive_letters(&self, queue: &Queue) -> Result<Redriven> {
         let redrive = async {
             let (env, until_ms) = (self.env(), self.env().now_ms() + REDRIVE_MS);
-            self.log.require_level(2, "a redrive").await?;
             let topic = self.log.reload_topic(queue.topic()).await?;
             let mut counts = Redriven::default();
             let Some(mut unread) = self.unread_letters(queue).await? else { return Ok(counts) };

@@ -7,7 +7,7 @@ use wadi_api::queue::{Settle, SettleOptions, Settled};
 use wadi_api::{Error, Result, limits};
 use wadi_core::concurrently;
 
-use super::locks::{DELAYED, Dying, LockRange, Locks, State, range_at};
+use super::locks::{Dying, LockRange, Locks, State, range_at};
 use super::{Queue, QueuePartitionRef, Queues};
 use crate::{backoff_ms, check_delay};
 
@@ -29,7 +29,7 @@ impl ReceiptHandle {
     fn parse(text: &str) -> Option<Self> {
         let (partition, rest) = text.split_once('-')?;
         let (offset, lock) = rest.split_once('-').filter(|(_, lock)| lock.len() == 8)?;
-        let lock = u32::from_str_radix(lock, 16).ok().filter(|lock| *lock != DELAYED)?;
+        let lock = u32::from_str_radix(lock, 16).ok()?;
         Some(Self { partition: partition.parse().ok()?, offset: offset.parse().ok()?, lock })
     }
 }

@@ -1,4 +1,4 @@
-//! The stored versions of a queue's settings and locks. Version 2 needs format level 2.
+//! The stored versions of a queue's settings and locks. For a queue, version 2 needs format level 2.
 
 use std::fmt::Display;
 

@@ -66,7 +66,6 @@ impl Triggers {
         may_produce(&wanted.config.dead_letter_topic)?;
         let create = async {
             let (env, mut retry) = (self.env(), CasRetry::new(self.env()));
-            self.log().require_level(2, "a trigger").await?;
             let began = self.queues.begin(&wanted.config.topic, wanted.config.from).await?;
             let mut new = Trigger { id: env.random.next_u64(), began, ..wanted.clone() };
             let secret = new.ensure_secret(env);
@@ -159,7 +158,7 @@ impl Triggers {
     }
 
     pub async fn redrive(&self, trigger: &Trigger) -> Result<Redriven> {
-        let redriven = self.queues.redrive(&trigger.queue()).await;
+        let redriven = self.queues.revive_letters(&trigger.queue()).await;
         // Even a redrive that failed may have brought records back.
         let woken = self.alter(trigger, &TriggerOptions::default(), &AllowedTargets::default(), |_| Ok(())).await;
         redriven.and_then(|redriven| woken.map(|_| redriven))

@@ -91,6 +91,9 @@ impl<'a> Run<'a> {
             self.start_lanes();
             let (now_ms, ready_ms) = (self.env.now_ms(), self.ready_ms());
             let mut look_ms = self.looked_ms + self.pace_ms().clamp(LOOK_MS.start, LOOK_MS.end) as i64;
+            if self.pace_opens_ms() > self.looked_ms {
+                look_ms = look_ms.min(self.pace_opens_ms());
+            }
             if self.tasks.is_empty() {
                 match ready_ms {
                     _ if self.is_over || now_ms >= self.last_start_ms() => break Some(now_ms),
@@ -156,27 +159,36 @@ impl<'a> Run<'a> {
         Some(retries.chain(held).min()?.max(rest_until_ms))
     }
 
-    fn start_lanes(&mut self) {
+    /// Lets go the records that a look has just found, if the pace allows.
+    fn admit(&mut self) {
         let (now_ms, pace_ms) = (self.env.now_ms(), self.pace_ms() as i64);
         let is_open = now_ms >= self.pace_opens_ms() || self.guard.is_in_trial();
+        let Some(view) = self.view.as_ref().filter(|_| is_open) else { return };
+        let mut each = view.partitions.iter().zip(&self.admitted);
+        if each.any(|((log, locks), (admitted, _))| log.end > locks.next_offset.max(*admitted)) {
+            view.partitions.iter().zip(&mut self.admitted).for_each(|((log, _), (admitted, _))| *admitted = log.end);
+            self.notes.pace_until_ms = self.notes.pace_until_ms.clamp(now_ms, now_ms + pace_ms / 4) + pace_ms;
+        }
+    }
+
+    fn start_lanes(&mut self) {
+        let now_ms = self.env.now_ms();
         if self.is_over || now_ms < self.notes.rest_until_ms || now_ms >= self.last_start_ms() {
             return;
         }
         let Some(view) = &mut self.view else { return };
         let (config, count) = (&view.trigger.config, view.partitions.len());
-        let mut each = view.partitions.iter().zip(&self.admitted);
-        if is_open && each.any(|((log, locks), (admitted, _))| log.end > locks.next_offset.max(*admitted)) {
-            view.partitions.iter().zip(&mut self.admitted).for_each(|((log, _), (admitted, _))| *admitted = log.end);
-            self.notes.pace_until_ms = self.notes.pace_until_ms.clamp(now_ms, now_ms + pace_ms / 4) + pace_ms;
-        }
         // After an outage one delivery finds out whether it is over.
         let (most, mut idle) = (if self.notes.outages > 0 { 1 } else { config.concurrency }, 0);
         while self.lanes < most && idle < count && self.guard.holds_until_ms(now_ms) == 0 {
             let index = self.next_partition % count;
             self.next_partition = index + 1;
-            let ((log, locks), (admitted, turn)) = (&mut view.partitions[index], &self.admitted[index]);
-            let is_full = log.end.saturating_sub(locks.next_offset) >= config.batch_size.into();
-            let log = log.start..if is_full { log.end } else { *admitted };
+            let ((log, locks), (admitted, turn)) = (&mut view.partitions[index], &mut self.admitted[index]);
+            // A backlog never waits for the pace.
+            if log.end.saturating_sub(locks.next_offset) >= config.batch_size.into() {
+                *admitted = log.end;
+            }
+            let log = log.start..*admitted;
             let forecast = (self.worker.triggers.queues.new_lock(), i64::MAX);
             if batch::claim(locks, config, &log, forecast, now_ms).is_empty() {
                 idle += 1;
@@ -273,5 +285,6 @@ impl<'a> Run<'a> {
             (self.is_over, self.is_loop) = (true, true);
         }
         self.view = Some(view);
+        self.admit();
     }
 }

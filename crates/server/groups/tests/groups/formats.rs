@@ -1,34 +1,24 @@
 //! What a release stored, or gave out, must work in every later one. A fixture is never changed.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use wadi_api::Code;
 use wadi_api::group::{Commit, Offset, Start};
 use wadi_api::queue::Settle;
 use wadi_api::transaction::Transaction;
-use wadi_core::store::{Item, Key, Value};
-use wadi_sim::{Bucket, Request, World, run};
+use wadi_sim::{Request, run};
 
+use crate::fixture::{Stores, save};
 use crate::queues::{queue, receipts, receive, seen};
 use crate::support::*;
 use crate::{classic, transactions};
 
 #[derive(Serialize, Deserialize)]
 struct Fixture {
-    items: BTreeMap<String, BTreeMap<String, Attribute>>,
-    objects: BTreeMap<String, String>,
+    #[serde(flatten)]
+    stores: Stores,
     cursor: String,
     upload: String,
     receipt: String,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Attribute {
-    Number(i64),
-    Text(String),
-    Hex(String),
 }
 
 /// Writes one of everything, each field of it in use.
@@ -59,31 +49,11 @@ async fn populate() -> Fixture {
     let settle = Settle { release: held.split_off(2), reject: held.split_off(1), ..Settle::default() };
     groups.queues().settle(&queue, &settle).await.unwrap();
 
-    let attribute = |(name, value)| match value {
-        Value::Number(number) => (name, Attribute::Number(number)),
-        Value::Text(text) => (name, Attribute::Text(text)),
-        Value::Bytes(bytes) => (name, Attribute::Hex(hex::encode(bytes))),
-    };
-    let item =
-        |(key, item): (Key, Item)| (format!("{} {}", key.pk, key.sk), item.0.into_iter().map(attribute).collect());
-    let objects = world.objects(Bucket::Standard).into_iter().map(|(key, body)| (key, hex::encode(body))).collect();
-    let items = world.items().into_iter().map(item).collect();
-    Fixture { items, objects, cursor: member.last.cursor, upload, receipt: held.remove(0) }
+    Fixture { stores: Stores::of(&world), cursor: member.last.cursor, upload, receipt: held.remove(0) }
 }
 
 async fn check(fixture: Fixture) {
-    let world = World::new(2);
-    let attribute = |(name, attribute)| match attribute {
-        Attribute::Number(number) => (name, Value::Number(number)),
-        Attribute::Text(text) => (name, Value::Text(text)),
-        Attribute::Hex(text) => (name, Value::Bytes(hex::decode(text).unwrap().into())),
-    };
-    for (key, attributes) in fixture.items {
-        let (pk, sk) = key.split_once(' ').unwrap();
-        world.set_item(&Key::new(pk, sk), Item(attributes.into_iter().map(attribute).collect()));
-    }
-    fixture.objects.iter().for_each(|(key, body)| world.set_object(Bucket::Standard, key, hex::decode(body).unwrap()));
-    let groups = instance(&world);
+    let groups = instance(&fixture.stores.open());
 
     assert_eq!(committed(&groups).await, [2, 0]);
     assert!(groups.describe("g").await.unwrap().rebalancing);
@@ -118,8 +88,6 @@ fn version_1_opens() {
 #[test]
 fn what_this_release_writes_opens() {
     let fixture = run(populate());
-    if let Ok(path) = std::env::var("WADI_WRITE_FIXTURE") {
-        std::fs::write(path, serde_json::to_string_pretty(&fixture).unwrap() + "\n").unwrap();
-    }
+    save(&fixture);
     run(check(fixture));
 }

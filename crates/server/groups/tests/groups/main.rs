@@ -3,6 +3,7 @@
 mod admin;
 mod classic;
 mod damage;
+mod fixture;
 mod formats;
 mod late;
 mod polling;

@@ -42,7 +42,7 @@ async fn redrive(groups: &Groups, queue: &Queue) -> (u64, u64, bool) {
 #[test]
 fn a_released_record_waits_out_its_delay_and_its_receipt_is_spent() {
     run(async {
-        let (_, groups) = setup(1).await;
+        let (_, groups) = setup_at_level_2(1).await;
         fill(&groups, "t", [0], 2).await;
         let queue = queue(&groups, |_| {}).await;
         let first = receive(&groups, &queue, 1).await;
@@ -52,7 +52,7 @@ fn a_released_record_waits_out_its_delay_and_its_receipt_is_spent() {
         late.accept = receipts(&first);
         assert_eq!(groups.queues().settle_with(&queue, &late).await.unwrap().lost, late.accept);
         late.accept = vec!["0-0-00000000".into()];
-        fails(groups.queues().settle_with(&queue, &late).await, Code::Invalid, "not a receipt");
+        assert_eq!(groups.queues().settle_with(&queue, &late).await.unwrap().lost, late.accept);
         (late.accept, late.delay_ms) = (Vec::new(), Some(u64::MAX));
         fails(groups.queues().settle_with(&queue, &late).await, Code::Invalid, "delay_ms must be");
 
@@ -68,7 +68,7 @@ fn a_released_record_waits_out_its_delay_and_its_receipt_is_spent() {
 #[test]
 fn a_backoff_doubles_and_the_last_release_gives_its_reason() {
     run(async {
-        let (world, groups) = setup(1).await;
+        let (world, groups) = setup_at_level_2(1).await;
         fill(&groups, "t", [0], 1).await;
         let queue = named(&groups, "q", |it| (it.backoff_ms, it.max_deliveries) = (Some(1_000), Some(4))).await;
         let mut times = Vec::new();
@@ -92,7 +92,7 @@ fn a_backoff_doubles_and_the_last_release_gives_its_reason() {
 #[test]
 fn a_reason_outlasts_a_dead_letter_topic_that_is_missing() {
     run(async {
-        let (_, groups) = setup(1).await;
+        let (_, groups) = setup_at_level_2(1).await;
         fill(&groups, "t", [0], 3).await;
         create(&groups, "dlt", 1).await;
         let queue = named(&groups, "q", |it| it.dead_letter_topic = Some("dlt".into())).await;
@@ -113,7 +113,7 @@ fn a_reason_outlasts_a_dead_letter_topic_that_is_missing() {
 #[test]
 fn a_redrive_reaches_one_queue_and_its_records_can_die_again() {
     run(async {
-        let (_, groups) = setup(2).await;
+        let (_, groups) = setup_at_level_2(2).await;
         fill(&groups, "t", 0..2, 2).await;
         create(&groups, "dlt", 2).await;
         let shared = |it: &mut QueueOptions| it.dead_letter_topic = Some("dlt".into());
@@ -135,7 +135,7 @@ fn a_redrive_reaches_one_queue_and_its_records_can_die_again() {
 #[test]
 fn a_redrive_counts_the_records_that_the_topic_has_lost() {
     run(async {
-        let (_, groups) = setup(1).await;
+        let (_, groups) = setup_at_level_2(1).await;
         fill(&groups, "t", [0], 3).await;
         let queue = queue(&groups, |_| {}).await;
         reject_all(&groups, &queue).await;
@@ -155,7 +155,7 @@ fn a_redrive_counts_the_records_that_the_topic_has_lost() {
 #[test]
 fn a_redrive_stops_when_the_queue_is_full_and_goes_on_later() {
     run(async {
-        let (_, groups) = setup(1).await;
+        let (_, groups) = setup_at_level_2(1).await;
         fill(&groups, "t", [0], 12_000).await;
         let queue = queue(&groups, |_| {}).await;
         while !reject_all(&groups, &queue).await.is_empty() {}
@@ -171,7 +171,7 @@ fn a_redrive_stops_when_the_queue_is_full_and_goes_on_later() {
 #[test]
 fn a_late_dead_letterer_does_not_finish_a_record_that_was_redriven() {
     run(async {
-        let (world, groups) = setup(1).await;
+        let (world, groups) = setup_at_level_2(1).await;
         fill(&groups, "t", [0], 1).await;
         let queue = queue(&groups, |_| {}).await;
         let records = receive(&groups, &queue, 1).await;
@@ -191,5 +191,18 @@ fn a_late_dead_letterer_does_not_finish_a_record_that_was_redriven() {
         gate.release();
         slow.await.unwrap();
         assert_eq!(seen(&receive(&groups, &queue, 1).await), [(0, 1)]);
+    });
+}
+
+#[test]
+fn what_an_older_release_could_not_read_waits_for_the_format_level() {
+    run(async {
+        let (_, groups) = setup(1).await;
+        let (service, queue) = (groups.queues(), queue(&groups, |_| {}).await);
+        let (mut options, mut settle) = (QueueOptions::default(), SettleOptions::default());
+        (options.topic, options.backoff_ms, settle.reason) = ("t".into(), Some(1), Some("why".into()));
+        fails(service.put_with("q", &options, |_| Ok(())).await, Code::Conflict, "format level 2");
+        fails(service.settle_with(&queue, &settle).await, Code::Conflict, "format level 2");
+        fails(service.redrive(&queue).await, Code::Conflict, "format level 2");
     });
 }

@@ -38,6 +38,12 @@ pub async fn setup(partitions: u32) -> (World, Groups) {
     (world, groups)
 }
 
+pub async fn setup_at_level_2(partitions: u32) -> (World, Groups) {
+    let (world, groups) = setup(partitions).await;
+    groups.log().raise_format_level(2).await.unwrap();
+    (world, groups)
+}
+
 pub async fn create(groups: &Groups, topic: &str, partitions: u32) {
     groups.log().create_topic(topic, &TopicSettings::with_partitions(partitions)).await.unwrap();
 }

@@ -83,7 +83,7 @@ fn it_starts_where_it_is_told_and_follows_growth_and_a_new_topic() {
 #[test]
 fn it_delivers_at_once_after_quiet_then_once_a_pace_and_a_backlog_without_waiting() {
     run(async {
-        let (world, groups) = setup(1).await;
+        let (world, groups) = setup_at_level_2(1).await;
         let pace = TopicOptions::default().with_pace(Duration::from_secs(2));
         groups.log().alter_topic_with("t", &pace, AlterOptions::default()).await.unwrap();
         trigger(&groups, "hook", |_| {}).await;
@@ -97,9 +97,9 @@ fn it_delivers_at_once_after_quiet_then_once_a_pace_and_a_backlog_without_waitin
         }
         let sent = handler.sent();
         assert!(sent[0].time_ms - started_ms <= 100 && (10..=11).contains(&sent.len()), "{:?}", handler.batches());
-        sleep_ms(5_000).await;
+        assert_eq!([1, 2].map(|at| sent[at].records.len()), [15, 20], "each takes all that came before it");
         fill(&groups, "t", [0], 1_050).await;
-        sleep_ms(200).await;
+        sleep_ms(2_000).await;
         assert_eq!(left(&groups, "hook").await, (0, 0));
     });
 }

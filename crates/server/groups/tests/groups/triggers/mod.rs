@@ -4,6 +4,7 @@ mod admin;
 mod allowed;
 mod delivering;
 mod failing;
+mod formats;
 mod loops;
 mod waking;
 
