@@ -60,6 +60,18 @@ impl Triggers {
         allowed: &AllowedTargets,
         may_produce: impl Fn(&str) -> Result<()>,
     ) -> Result<(TriggerStatus, bool)> {
+        self.create_with_id(self.env().random.next_u64(), name, options, allowed, may_produce).await
+    }
+
+    /// No other trigger may ever have had `id`. One that exists with it counts as new.
+    pub async fn create_with_id(
+        &self,
+        id: u64,
+        name: &str,
+        options: &TriggerOptions,
+        allowed: &AllowedTargets,
+        may_produce: impl Fn(&str) -> Result<()>,
+    ) -> Result<(TriggerStatus, bool)> {
         check_name("trigger", name)?;
         let wanted = Trigger::new(name).with(options)?;
         allowed.check(&wanted.config.target)?;
@@ -67,7 +79,7 @@ impl Triggers {
         let create = async {
             let (env, mut retry) = (self.env(), CasRetry::new(self.env()));
             let began = self.queues.begin(&wanted.config.topic, wanted.config.from).await?;
-            let mut new = Trigger { id: env.random.next_u64(), began, ..wanted.clone() };
+            let mut new = Trigger { id, began, ..wanted.clone() };
             let secret = new.ensure_secret(env);
             let activity = loop {
                 let (mut stored, found) = self.read(name).await?;

@@ -47,6 +47,10 @@ impl Trigger {
         Self { name: name.into(), config: TriggerConfig::new(name), secret: Vec::new(), id: 0, began: None }
     }
 
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     /// Fails on any setting that this release does not know, since it would disobey or erase it.
     pub(super) fn open(name: &str, stored: &StoredTrigger) -> Result<Self> {
         let options = json::parse_request::<TriggerOptions>(stored.config_json.as_bytes());
