@@ -47,6 +47,23 @@ Parameters:
     Default: ""
     AllowedPattern: (arn:[a-z-]+:((sns|events):[a-z0-9-]+:[0-9]{12}|s3::):.+)?
     ConstraintDescription: must be ARNs of SNS topics, EventBridge rules or S3 buckets
+  TriggerArns:
+    Description: ARNs of the functions and SQS queues that triggers may deliver to, separated by commas. * is any text.
+    Type: CommaDelimitedList
+    Default: ""
+    AllowedPattern: (arn:[a-z-]+:(lambda:[a-z0-9*-]+:[0-9*]+:function|sqs:[a-z0-9*-]+:[0-9*]+):[A-Za-z0-9_.:$*-]+)?
+    ConstraintDescription: must be ARNs such as arn:aws:lambda:us-east-1:111122223333:function:shop-*
+  TriggerUrls:
+    Description: The webhooks that triggers may deliver to, separated by commas. * is any text, so https://* is all.
+    Type: CommaDelimitedList
+    Default: ""
+    AllowedPattern: (https://[^ ?#]+)?
+    ConstraintDescription: must be URLs that start with https:// and have no query
+  TriggerPrivateAddresses:
+    Description: Lets a webhook be at a private, loopback or link-local address.
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
   FanOut:
     Description: Adds a Kinesis stream for push delivery. It is billed by the hour.
     Type: String
@@ -211,6 +228,9 @@ Conditions:
   FeedsIntake: !Equals [!Ref Intake, "true"]
   HasIntakeSources: !And [!Condition HasIntake, !Not [!Equals [!Join ["", !Ref IntakeSources], ""]]]
   HasFanOut: !Equals [!Ref FanOut, "true"]
+  HasTriggerArns: !Not [!Equals [!Join ["", !Ref TriggerArns], ""]]
+  HasTriggers: !Or [!Condition HasTriggerArns, !Not [!Equals [!Join ["", !Ref TriggerUrls], ""]]]
+  HasTableStream: !Or [!Condition HasFanOut, !Condition HasTriggers]
   IsOnDemand: !Equals [!Ref StreamShards, 0]
   CapsProduce: !Not [!Equals [!Ref ProduceConcurrency, 0]]
   CapsFetch: !Not [!Equals [!Ref FetchConcurrency, 0]]
@@ -222,6 +242,7 @@ Conditions:
   HasAlarms: !Equals [!Ref Alarms, "true"]
   HasFanOutAlarms: !And [!Condition HasFanOut, !Condition HasAlarms]
   HasIntakeAlarms: !And [!Condition HasIntake, !Condition HasAlarms]
+  HasTriggerAlarms: !And [!Condition HasTriggers, !Condition HasAlarms]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   HasDashboard: !Equals [!Ref Dashboard, "true"]
   HasExpress: !Not [!Equals [!Ref ExpressZoneA, ""]]
@@ -292,7 +313,7 @@ Resources:
         - HasKmsKey
         - {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}
         - !Ref AWS::NoValue
-      StreamSpecification: !If [HasFanOut, {StreamViewType: NEW_IMAGE}, !Ref AWS::NoValue]
+      StreamSpecification: !If [HasTableStream, {StreamViewType: NEW_IMAGE}, !Ref AWS::NoValue]
 
   ExpressBucketA:
     Type: AWS::S3Express::DirectoryBucket
@@ -398,11 +419,15 @@ Resources:
     Type: AWS::Serverless::Function
     Metadata: {BuildMethod: rust-cargolambda, BuildProperties: {Binary: groups}}
     Properties:
-      Description: Consumer groups, transactions and queues
+      Description: Consumer groups, transactions, queues and triggers
       CodeUri: functions/groups
       Role: !GetAtt GroupsRole.Arn
       MemorySize: !Ref FetchMemory
       ReservedConcurrentExecutions: !If [CapsGroups, !Ref GroupsConcurrency, !Ref AWS::NoValue]
+      Environment:
+        Variables:
+          WADI_TRIGGER_TARGETS: !Join [",", [!Join [",", !Ref TriggerArns], !Join [",", !Ref TriggerUrls]]]
+          WADI_TRIGGER_PRIVATE_ADDRESSES: !Ref TriggerPrivateAddresses
       FunctionUrlConfig:
         AuthType: !If [UsesKeys, NONE, AWS_IAM]
         Cors: !If
@@ -590,6 +615,54 @@ Resources:
             # The least that Lambda allows. Fewer batches are larger, and each costs a commit.
             ScalingConfig: {MaximumConcurrency: 2}
             FunctionResponseTypes: [ReportBatchItemFailures]
+
+  # ---- Triggers. The dispatcher and the bridge are the two readers that a table's stream can bear.
+
+  DispatcherFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasTriggers
+    Metadata: {BuildMethod: rust-cargolambda, BuildProperties: {Binary: trigger}}
+    Properties:
+      Description: Starts a worker for each trigger that has something to do
+      CodeUri: functions/trigger
+      Role: !GetAtt DispatcherRole.Arn
+      MemorySize: 128
+      Environment:
+        Variables:
+          WADI_TRIGGER_WORKER: !Ref WorkerFunction
+      EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
+      Events:
+        # A batch is retried until the schedule has had time to check every trigger, and so to make up for it.
+        Notified:
+          Type: DynamoDB
+          Properties:
+            Stream: !GetAtt Table.StreamArn
+            StartingPosition: TRIM_HORIZON
+            BatchSize: 1000
+            MaximumRecordAgeInSeconds: 900
+            FilterCriteria:
+              Filters:
+                - Pattern: '{"dynamodb": {"NewImage": {"notify": {"S": [{"exists": true}]}}}}'
+        Schedule:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 minute)
+
+  WorkerFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasTriggers
+    Metadata: {BuildMethod: rust-cargolambda, BuildProperties: {Binary: trigger}}
+    Properties:
+      Description: Delivers one trigger's records
+      CodeUri: functions/trigger
+      Role: !GetAtt WorkerRole.Arn
+      MemorySize: 256
+      Timeout: 900
+      Environment:
+        Variables:
+          WADI_TRIGGER_TARGETS: !Join [",", [!Join [",", !Ref TriggerArns], !Join [",", !Ref TriggerUrls]]]
+          WADI_TRIGGER_PRIVATE_ADDRESSES: !Ref TriggerPrivateAddresses
+      EventInvokeConfig: {MaximumRetryAttempts: 2, MaximumEventAgeInSeconds: 900}
 
   # ---- Fan-out
 
@@ -793,7 +866,7 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    # A queue creates its dead-letter topic.
+                    # A queue or a trigger creates its dead-letter topic.
                     dynamodb:LeadingKeys:
                       ["head#*", "slot#*", "fence#*", "checkpoint#*", "producer#*", "receipt#*", "topics", "graves",
                        "group*"]
@@ -868,6 +941,57 @@ Resources:
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
                 Resource: !Sub "${Bucket.Arn}/*"
+
+  DispatcherRole:
+    Type: AWS::IAM::Role
+    Condition: HasTriggers
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns: [!Ref CommonPolicy]
+      Policies:
+        - PolicyName: dispatcher
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - {Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt WorkerFunction.Arn}
+              - Effect: Allow
+                Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator, dynamodb:ListStreams]
+                Resource: !Sub ${Table.Arn}/stream/*
+
+  WorkerRole:
+    Type: AWS::IAM::Role
+    Condition: HasTriggers
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns:
+        - !Ref CommonPolicy
+        - !If [HasExpress, !Ref ExpressWritePolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: worker
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:PutItem, dynamodb:UpdateItem, dynamodb:ConditionCheckItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    # It writes dead letters, and creates their topic if that is gone.
+                    dynamodb:LeadingKeys: ["head#*", "slot#*", "fence#*", "checkpoint#*", "receipt#*", "topics", "group*"]
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: [!Sub "${Bucket.Arn}/wal/*", !Sub "${Bucket.Arn}/state/*"]
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub "${Bucket.Arn}/*"
+              - !If
+                - HasTriggerArns
+                - {Effect: Allow, Action: [lambda:InvokeFunction, sqs:SendMessage], Resource: !Ref TriggerArns}
+                - !Ref AWS::NoValue
 
   BridgeRole:
     Type: AWS::IAM::Role
@@ -1345,6 +1469,91 @@ Resources:
       MetricName: ApproximateNumberOfMessagesVisible
       Dimensions: [{Name: QueueName, Value: !GetAtt IntakeDeadLetterQueue.QueueName}]
 
+  TriggerLagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasTriggerAlarms
+    Properties:
+      AlarmDescription: A trigger is delivering records that are more than 15 minutes old.
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      Threshold: 900000
+      EvaluationPeriods: 2
+      Period: 600
+      Statistic: Maximum
+      Namespace: Wadi
+      MetricName: TriggerLag
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+
+  TriggerErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasTriggerAlarms
+    Properties:
+      AlarmDescription: A trigger's deliveries have kept failing for half an hour.
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      Threshold: 0
+      EvaluationPeriods: 3
+      Period: 600
+      Statistic: Sum
+      Namespace: Wadi
+      MetricName: TriggerErrors
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+
+  TriggerDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasTriggerAlarms
+    Properties:
+      AlarmDescription: A trigger has given up on records, and put them in its dead-letter topic.
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      Threshold: 0
+      EvaluationPeriods: 1
+      Period: 300
+      Statistic: Sum
+      Namespace: Wadi
+      MetricName: TriggerDeadLetters
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+
+  TriggerLoopsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasTriggerAlarms
+    Properties:
+      AlarmDescription: A trigger has paused, because its handler keeps writing to its own topic.
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      Threshold: 0
+      EvaluationPeriods: 1
+      Period: 300
+      Statistic: Sum
+      Namespace: Wadi
+      MetricName: TriggerLoops
+      Dimensions: [{Name: Stack, Value: !Ref AWS::StackName}]
+
+  DispatcherErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasTriggerAlarms
+    Properties:
+      AlarmDescription: The dispatcher keeps failing, so triggers may not be woken.
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      Threshold: 0
+      EvaluationPeriods: 2
+      Period: 300
+      Statistic: Sum
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref DispatcherFunction}]
+
   Overview:
     Type: AWS::CloudWatch::Dashboard
     Condition: HasDashboard
@@ -1372,6 +1581,12 @@ Resources:
             {"type": "metric", "width": 8, "height": 6, "properties": {
               "title": "Group lag", "stat": "Maximum", "period": 60, "region": "${AWS::Region}", "metrics": [
               ["Wadi", "GroupLag", "Stack", "${AWS::StackName}"]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Triggers", "stat": "Sum", "period": 60, "region": "${AWS::Region}", "metrics": [
+              ["Wadi", "TriggerErrors", "Stack", "${AWS::StackName}"],
+              ["Wadi", "TriggerDeadLetters", "Stack", "${AWS::StackName}"],
+              ["Wadi", "TriggerLoops", "Stack", "${AWS::StackName}"],
+              ["Wadi", "TriggerLag", "Stack", "${AWS::StackName}", {"stat": "Maximum", "yAxis": "right"}]]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {
               "title": "Holes and store throttles", "stat": "Sum", "period": 60, "region": "${AWS::Region}", "metrics": [
               ["Wadi", "Holes", "Stack", "${AWS::StackName}"],
@@ -1431,6 +1646,10 @@ Outputs:
   IntakeDeadLetterQueueArn:
     Condition: HasIntake
     Value: !GetAtt IntakeDeadLetterQueue.Arn
+  TriggerWorkerRoleArn:
+    Description: For the policy of a target in another account, or of a queue's KMS key
+    Condition: HasTriggers
+    Value: !GetAtt WorkerRole.Arn
   LogGroupName:
     Value: !Ref LogGroup
   ProducerPolicyArn:
