@@ -1,4 +1,4 @@
-"""Teaches schemathesis Wadi's two other media types, and keeps long polls short."""
+"""Teaches schemathesis Wadi's two other media types, keeps long polls short, and keeps triggers paused."""
 
 import json
 import struct
@@ -46,3 +46,7 @@ def before_call(context: Any, case: Any, kwargs: Any) -> None:
     wait_ms = case.body.get("wait_ms") if isinstance(case.body, dict) else None
     if type(wait_ms) is int and 0 < wait_ms < 2**64:
         case.body["wait_ms"] = 1
+    # A trigger that ran would call whatever host was generated for it.
+    if case.path == "/v1/triggers/{trigger}" and isinstance(case.body, dict):
+        paused = case.body.get("paused")
+        case.body["paused"] = True if paused is None or paused is False else paused

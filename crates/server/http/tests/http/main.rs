@@ -13,4 +13,5 @@ mod produce;
 mod rest_proxy;
 mod support;
 mod topics;
+mod triggers;
 mod walk;

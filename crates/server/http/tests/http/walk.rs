@@ -1,5 +1,6 @@
 //! Calls every route of the OpenAPI document with keys that must not work.
 
+use wadi_groups::trigger::AllowedTargets;
 use wadi_http::access::REVOCATION_MS;
 use wadi_http::{Access, Config};
 use wadi_sim::run;
@@ -14,7 +15,9 @@ async fn deployment() -> (Server, Server) {
     let admin = Server::keyed();
     admin.create("orders", 8).await;
     admin.write("orders", 0, ["private"]).await;
-    let instance = Server::instance(&admin.world, wadi_http::all, Config::new(Access::Keys));
+    let mut config = Config::new(Access::Keys);
+    config.trigger_targets = AllowedTargets::any();
+    let instance = Server::instance(&admin.world, wadi_http::all, config);
     (admin, instance)
 }
 

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use wadi_api::produce::{Accepted, ProduceReply, ProducerId, StartProducer};
 use wadi_api::topic::{Altered, TopicConfig, TopicDescription, TopicSummary};
 use wadi_api::transaction::Upload;
+use wadi_api::trigger::{TriggerOptions, TriggerStatus};
 use wadi_api::{Error, group, limits, queue};
 
 /// Schemas that are edited in the document itself, since their JSON is read or written by hand, or by a private type.
@@ -46,11 +47,17 @@ macro_rules! schemas {
 
 fn requests() -> Map<String, Value> {
     use group::{Classic, Commit, Heartbeat, Leave, Poll, Reset};
-    use queue::{QueueSettings, Receive, Settle};
+    use queue::{QueueOptions, Receive, SettleOptions};
     let mut schemas = schemas! {
         SchemaSettings::draft2020_12().for_deserialize(),
-        TopicConfig, StartProducer, Poll, Commit, Leave, Reset, Classic, Heartbeat, QueueSettings, Receive, Settle
+        TopicConfig, StartProducer, Poll, Commit, Leave, Reset, Classic, Heartbeat, QueueOptions, Receive, SettleOptions,
+        TriggerOptions
     };
+    // Generated clients take their names from the document, so released ones stay.
+    for (name, released) in [("QueueOptions", "QueueSettings"), ("SettleOptions", "Settle")] {
+        let schema = schemas.remove(name).unwrap();
+        schemas.insert(released.into(), schema);
+    }
     // The settings are a config with every field optional.
     let mut settings = schemas.remove("TopicConfig").unwrap();
     settings["description"] = "A setting left out keeps its value.".into();
@@ -64,13 +71,17 @@ fn requests() -> Map<String, Value> {
 fn replies() -> Map<String, Value> {
     use group::{ClassicVersion, ClassicView, Committed, GroupDescription, GroupSummary};
     use group::{Membership, Offsets, ResetReply};
-    use queue::{QueueDescription, QueueSummary, Settled};
+    use queue::{QueueStatus, Redriven, Settled};
     let mut schemas = schemas! {
         SchemaSettings::draft2020_12().for_serialize(),
         Error, TopicSummary, TopicDescription, Altered, ProducerId, ProduceReply, Upload, Membership, Committed, Offsets,
-        GroupSummary, GroupDescription, ResetReply, ClassicView, ClassicVersion, QueueSummary, QueueDescription, Settled,
-        Accepted
+        GroupSummary, GroupDescription, ResetReply, ClassicView, ClassicVersion, QueueStatus, Redriven, Settled,
+        Accepted, TriggerStatus
     };
+    let mut queue = schemas.remove("QueueStatus").unwrap();
+    schemas.insert("QueueSummary".into(), queue.clone());
+    queue["required"] = [required(&queue), vec!["partitions".into()]].concat().into();
+    schemas.insert("QueueDescription".into(), queue);
     schemas["Error"]["description"] = "What went wrong, with the values that a program needs in order to act.".into();
     // An optional field of a reply is left out, and never null.
     for schema in schemas.values_mut() {
@@ -89,6 +100,7 @@ fn replies() -> Map<String, Value> {
 /// What the server checks or promises beyond a field's type. A rule holds in each of the schemas that it names.
 fn rules() -> Vec<(&'static str, &'static str, Value)> {
     const CONFIGS: &str = "TopicConfig TopicSettings";
+    const TRIGGERS: &str = "TriggerOptions TriggerStatus";
     let range = |least: u64, most: u64| json!({"minimum": least, "maximum": most});
     let lease = range(*limits::LEASE_MS.start(), *limits::LEASE_MS.end());
     let retention = json!({"minimum": -1, "not": {"const": 0}});
@@ -111,6 +123,13 @@ fn rules() -> Vec<(&'static str, &'static str, Value)> {
         ("QueueSettings Receive Settle", "lock_ms", lease),
         ("QueueSettings QueueSummary QueueDescription", "max_deliveries", range(1, limits::QUEUE_DELIVERIES.into())),
         ("Receive", "max_records", range(1, limits::QUEUE_RECORDS as u64)),
+        ("QueueSettings", "backoff_ms", range(0, limits::DELAY_MS)),
+        ("Settle", "delay_ms", range(0, limits::DELAY_MS)),
+        (TRIGGERS, "batch_size", range(1, limits::QUEUE_RECORDS as u64)),
+        (TRIGGERS, "concurrency", range(1, limits::TRIGGER_CONCURRENCY.into())),
+        (TRIGGERS, "max_attempts", range(1, u8::MAX.into())),
+        (TRIGGERS, "backoff_ms", range(1, limits::DELAY_MS)),
+        (TRIGGERS, "timeout_ms", range(*limits::TRIGGER_TIMEOUT_MS.start(), *limits::TRIGGER_TIMEOUT_MS.end())),
     ]
 }
 
@@ -145,7 +164,10 @@ fn generated() -> Map<String, Value> {
         for (field_name, field) in fields(schema) {
             if is_name(name, field_name) {
                 refer_to_name(field);
-            } else if matches!(field_name.as_str(), "now_ms" | "expires_ms" | "heard_ms") {
+            } else if matches!(
+                field_name.as_str(),
+                "now_ms" | "expires_ms" | "heard_ms" | "time_ms" | "last_delivery_ms"
+            ) {
                 let said = field["description"].as_str().unwrap_or_default();
                 field["description"] = format!("{said} Milliseconds since the epoch.").trim().into();
             }
