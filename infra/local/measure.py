@@ -142,7 +142,8 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=4566)
     parser.add_argument("--sizes", action="store_true")
     options = parser.parse_args()
-    zipped = {name: len(zlib.compress(binary(name).read_bytes())) for name in FUNCTIONS}
+    # The triggers' worker and dispatcher are one binary.
+    zipped = {name: len(zlib.compress(binary(name).read_bytes())) for name in [*FUNCTIONS, "worker"]}
     if options.sizes:
         print("\n".join(f"{name}: {size / 1e6:.1f} MB zipped" for name, size in zipped.items()))
         sys.exit("a function's zip is over 8 MB" if max(zipped.values()) > ZIP_BYTES_MAX else 0)

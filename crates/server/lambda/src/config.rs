@@ -24,6 +24,9 @@ pub struct Config {
     pub format_level: Option<u32>,
     /// The value of the metrics' one dimension. Without it there are no metrics.
     pub metrics_stack: Option<String>,
+    /// Patterns of the ARNs and URLs that triggers may deliver to.
+    pub trigger_targets: Vec<String>,
+    pub trigger_private_addresses: bool,
 }
 
 /// A variable's value. The template cannot always leave one out, so empty counts as absent.
@@ -71,13 +74,19 @@ impl Config {
             pace_ms: variable("WADI_PACE_MS").map_or(Ok(0), pace)?,
             concurrency: variable("AWS_LAMBDA_MAX_CONCURRENCY").and_then(|text| text.parse().ok()).unwrap_or(1),
             metrics_stack: variable("WADI_METRICS_STACK"),
+            trigger_targets: items(&variable("WADI_TRIGGER_TARGETS").unwrap_or_default()).map(String::from).collect(),
+            trigger_private_addresses: variable("WADI_TRIGGER_PRIVATE_ADDRESSES").is_some_and(|text| text == "true"),
         })
     }
 }
 
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
 /// Two copies in one zone would be acknowledged as safe from its loss.
 fn express_buckets(list: &str) -> Result<Vec<String>, String> {
-    let buckets: Vec<_> = list.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    let buckets: Vec<_> = items(list).collect();
     let zone = |name: &&str| Some(name.strip_suffix("--x-s3")?.rsplit_once("--")?.1.to_owned());
     let zones: BTreeSet<_> = buckets.iter().map(|name| zone(name).unwrap_or_else(|| name.to_string())).collect();
     if buckets.len() == 1 || zones.len() < buckets.len() {
@@ -107,6 +116,8 @@ mod tests {
             concurrency: 1,
             format_level: None,
             metrics_stack: None,
+            trigger_targets: Vec::new(),
+            trigger_private_addresses: false,
         };
         assert_eq!(read(&[]), Ok(expected));
     }
@@ -115,6 +126,13 @@ mod tests {
     fn a_list_of_express_buckets_may_have_an_empty_place() {
         let config = read(&[("WADI_EXPRESS_BUCKETS", Some("a--use1-az4--x-s3,b--use1-az5--x-s3,"))]).unwrap();
         assert_eq!(config.express_buckets, ["a--use1-az4--x-s3", "b--use1-az5--x-s3"]);
+    }
+
+    #[test]
+    fn either_list_of_trigger_targets_may_be_empty() {
+        let targets = |list| read(&[("WADI_TRIGGER_TARGETS", Some(list))]).unwrap().trigger_targets;
+        assert_eq!(targets(",https://*"), ["https://*"]);
+        assert!(targets(",").is_empty());
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! One process: its clients and caches, made once and kept between invocations.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
@@ -8,6 +9,7 @@ use serde::de::DeserializeOwned;
 use wadi_api::Code;
 use wadi_aws::SdkConfig;
 use wadi_core::{Log, Options};
+use wadi_groups::trigger::AllowedTargets;
 use wadi_host::{Host, Store};
 
 use crate::config::Config;
@@ -17,6 +19,7 @@ use crate::{Error, logs};
 
 /// Left between a job's deadline and the end of its invocation, for the calls that it has already begun.
 const WIND_DOWN_MS: i64 = 10_000;
+const FLUSH_MS: i64 = 60_000;
 
 pub struct Instance {
     pub log: Log,
@@ -46,6 +49,11 @@ impl Instance {
         Ok(Self { log, aws, config, metrics })
     }
 
+    pub fn trigger_targets(&self) -> AllowedTargets {
+        let patterns = self.config.trigger_targets.clone();
+        AllowedTargets { patterns, private_addresses: self.config.trigger_private_addresses, plain_http: false }
+    }
+
     /// Gives `job` each event of a schedule or a stream, and the time by which it should return.
     ///
     /// An error or a panic is logged and fails the invocation.
@@ -63,11 +71,25 @@ impl Instance {
             let shared = shared.clone();
             async move {
                 let (instance, job) = &*shared;
-                let work = async { job(payload, deadline_ms(&context) - WIND_DOWN_MS).await };
+                let work = async {
+                    tokio::select! {
+                        outcome = job(payload, deadline_ms(&context) - WIND_DOWN_MS) => outcome,
+                        never = instance.keep_flushing() => match never {},
+                    }
+                };
                 let failed = |code: Code, detail| Diagnostic { error_type: code.name().into(), error_message: detail };
                 instance.invoke(&context, work).await.map_err(|error| failed(error.code, error.detail))
             }
         });
         lambda_runtime::run_concurrent(handler).await
+    }
+
+    /// A trigger's worker can run for 15 minutes, and alarms would take that silence for health.
+    async fn keep_flushing(&self) -> Infallible {
+        let env = self.log.env();
+        loop {
+            env.sleep_ms(FLUSH_MS).await;
+            self.metrics.flush(env.now_ms());
+        }
     }
 }

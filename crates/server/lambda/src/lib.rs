@@ -8,6 +8,7 @@ mod instance;
 mod invocation;
 mod logs;
 mod metrics;
+mod respond;
 mod url;
 
 pub use config::{optional, required};
