@@ -48,6 +48,10 @@ Parameters:
     Type: String
     Default: 1s
     AllowedPattern: "[0-9]+m?s"
+  TriggerTargets:
+    Description: The Wadi stack's TriggerArns and TriggerUrls, separated by commas, if triggers are made through this server.
+    Type: String
+    Default: ""
   Tasks:
     Description: How many run. Each makes commits of its own.
     Type: Number
@@ -56,6 +60,7 @@ Parameters:
 
 Conditions:
   HasExpress: !Not [!Equals [!Ref ExpressBuckets, ""]]
+  HasTriggerTargets: !Not [!Equals [!Ref TriggerTargets, ""]]
 
 Resources:
   Cluster:
@@ -126,6 +131,7 @@ Resources:
             - !Sub --table=${TableName}
             - !If [HasExpress, !Sub "--express-buckets=${ExpressBuckets}", !Ref AWS::NoValue]
             - !Sub --pace=${Pace}
+            - !If [HasTriggerTargets, !Sub "--trigger-targets=${TriggerTargets}", !Ref AWS::NoValue]
             - --kafka=0.0.0.0:9092
             - !Sub --advertise=serve.${Namespace}:9092
             - --allow-insecure
