@@ -44,6 +44,7 @@ mod retry;
 mod sigv4;
 mod transaction;
 pub mod transport;
+mod trigger;
 
 pub use admin::{ApiKey, Health, NewKey, Status};
 pub use call::{Call, Reply};

@@ -6,7 +6,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::Deserialize;
 use wadi_api::fetch::Format;
-use wadi_api::queue::{QueueDescription, QueueSettings, QueueSummary, Receive, Settle, Settled};
+use wadi_api::queue::{
+    QueueDescription, QueueOptions, QueueSettings, QueueStatus, QueueSummary, Receive, Redriven, Settle, SettleOptions,
+    Settled,
+};
 use wadi_api::record::ConsumedRecord;
 use wadi_api::{Header, Record, Result, json, limits};
 
@@ -87,6 +90,11 @@ impl Client {
         self.call_json(Call::put(Groups, &["queues", queue]).json(settings).idempotent()).await
     }
 
+    /// [`Self::put_queue`], with any setting, such as a backoff.
+    pub async fn put_queue_with(&self, queue: &str, options: &QueueOptions) -> Result<QueueStatus> {
+        self.call_json(Call::put(Groups, &["queues", queue]).json(options).idempotent()).await
+    }
+
     /// The queues that the caller may see, by name.
     pub async fn list_queues(&self) -> Result<Vec<QueueSummary>> {
         self.list(Groups, "queues").await
@@ -94,6 +102,23 @@ impl Client {
 
     pub async fn describe_queue(&self, queue: &str) -> Result<QueueDescription> {
         self.call_json(Call::get(Groups, &["queues", queue])).await
+    }
+
+    /// [`Self::list_queues`], with every setting and each queue's backlog.
+    pub async fn list_queue_statuses(&self) -> Result<Vec<QueueStatus>> {
+        self.list(Groups, "queues").await
+    }
+
+    /// [`Self::describe_queue`], with every setting and the backlog.
+    pub async fn queue_status(&self, queue: &str) -> Result<QueueStatus> {
+        self.call_json(Call::get(Groups, &["queues", queue])).await
+    }
+
+    /// Delivers dead-lettered records again, to this queue alone. Call again while the reply has `more`.
+    ///
+    /// Not repeated after a lost reply, since that would also bring back the records that have died again.
+    pub async fn redrive_queue(&self, queue: &str) -> Result<Redriven> {
+        self.call_json(Call::post(Groups, &["queues", queue, "redrive"])).await
     }
 
     /// Leaves its dead-letter topic.
@@ -123,6 +148,11 @@ impl Client {
 
     /// Accepts, releases, rejects or renews records, and gives the receipts that changed nothing.
     pub async fn settle(&self, queue: &str, settle: &Settle) -> Result<Settled> {
+        self.call_json(Call::post(Groups, &["queues", queue, "settle"]).json(settle).idempotent()).await
+    }
+
+    /// [`Self::settle`], with a delay for released records or a reason for dead letters.
+    pub async fn settle_with(&self, queue: &str, settle: &SettleOptions) -> Result<Settled> {
         self.call_json(Call::post(Groups, &["queues", queue, "settle"]).json(settle).idempotent()).await
     }
 

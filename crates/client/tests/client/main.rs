@@ -11,3 +11,4 @@ mod producer;
 mod recovery;
 #[cfg(feature = "aws")]
 mod signing;
+mod triggers;

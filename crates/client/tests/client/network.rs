@@ -68,7 +68,11 @@ pub struct Network {
 impl Network {
     pub fn new(seed: u64) -> Self {
         let world = World::new(seed);
-        let instance = |_| wadi_http::all(Log::new(world.env(), Options::default()), Config::new(Access::Open));
+        let instance = |_| {
+            let mut config = Config::new(Access::Open);
+            config.trigger_targets.patterns = vec!["https://hook.test".into()];
+            wadi_http::all(Log::new(world.env(), Options::default()), config)
+        };
         let instances = (0..3).map(instance).collect();
         Self {
             world,
