@@ -75,6 +75,7 @@ pub fn hint(error: &Error) -> Option<&'static str> {
         Code::UnknownTopic => "`wadi topic list` shows the topics, and `wadi topic create` makes one",
         Code::UnknownGroup => "`wadi group list` shows the groups",
         Code::UnknownQueue => "`wadi queue list` shows the queues",
+        Code::UnknownTrigger => "`wadi trigger list` shows the triggers",
         Code::ForceRequired => "--dry-run shows how many keys would move, and --force accepts that",
         Code::Unavailable if error.detail.starts_with("cannot reach") => {
             "start `wadi dev`, or name a deployment with --url, WADI_URL or --stack"

@@ -10,11 +10,12 @@ use tokio_util::sync::CancellationToken;
 use wadi_api::{Error, limits};
 use wadi_bridge::Bridge;
 use wadi_core::{FORMAT_LEVEL, Log, Options};
+use wadi_groups::trigger::AllowedTargets;
 use wadi_http::{Access, Config};
 use wadi_kinesis::Kinesis;
 
 use crate::connection::Connection;
-use crate::server::{Listener, flags, maintain};
+use crate::server::{Listener, flags, maintain, run_triggers};
 use crate::stores::StoreOptions;
 use crate::{exit, parse, terminal};
 
@@ -69,6 +70,7 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     let format_level = log.deployment().await?.format_level;
     let mut config = Config::new(args.admin_key.clone().map_or(Access::Local, Access::KeysAndAdmin));
     (config.streaming, config.cors_origins) = (true, args.cors_origin.clone());
+    config.trigger_targets = AllowedTargets::any();
 
     let mut jobs = start_jobs(&args, &log, connection).await?;
     let interrupt = exit::interrupt();
@@ -76,6 +78,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     if ![log.options().grace_ms, Options::default().grace_ms].contains(&options.grace_ms) {
         let kept = terminal::span(log.options().grace_ms);
         note!("note: --grace is not used, since other processes may rely on this table's grace period of {kept}");
+    }
+    if args.stores.table.is_some() {
+        note!("note: with --table this process delivers no triggers; the worker of the table's stack does");
     }
     if format_level < FORMAT_LEVEL {
         note!("note: the data is at format level {format_level} of {FORMAT_LEVEL}; see `wadi upgrade`");
@@ -92,6 +97,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
 async fn start_jobs(args: &Args, log: &Log, connection: &Connection) -> Result<JoinSet<Result<()>>> {
     let mut jobs = JoinSet::new();
     jobs.spawn(maintain(log.clone(), args.maintain_every));
+    if args.stores.table.is_none() {
+        jobs.spawn(run_triggers(log.clone(), AllowedTargets::any()));
+    }
 
     if let Some(stream) = &args.stream {
         let stream = Kinesis::new(connection.aws().await, stream);

@@ -1,5 +1,6 @@
 //! One module for each command, with an `Args` and a `run`.
 
+mod backlog;
 mod bench;
 mod check;
 mod completions;
@@ -17,6 +18,7 @@ mod serve;
 mod skew;
 mod subscribe;
 mod topic;
+mod trigger;
 mod upgrade;
 mod verify;
 
@@ -54,6 +56,8 @@ pub enum Command {
     Group(group::Args),
     /// Create, inspect, change and delete queues
     Queue(queue::Args),
+    /// Deliver records to a Lambda function, a webhook or an SQS queue as they arrive
+    Trigger(trigger::Args),
     /// Show how evenly a topic's partitions are used, and by which keys
     Skew(skew::Args),
     /// Speak Kafka's wire protocol, for Kafka's own clients
@@ -90,6 +94,7 @@ impl Command {
             Self::Upgrade(args) => upgrade::run(args, connection).await,
             Self::Group(args) => group::run(args, connection).await,
             Self::Queue(args) => queue::run(args, connection).await,
+            Self::Trigger(args) => trigger::run(args, connection).await,
             Self::Skew(args) => skew::run(args, connection).await,
             Self::Gateway(args) => gateway::run(args, connection).await,
             Self::Key(args) => key::run(args, connection).await,

@@ -1,12 +1,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use wadi_api::queue::{QueuePartition, QueueSettings, QueueSummary};
+use wadi_api::queue::{QueueOptions, QueueStatus};
 use wadi_client::Position;
 
+use super::backlog;
 use crate::connection::Connection;
 use crate::parse;
-use crate::terminal::{count, print_json, print_table, span};
+use crate::terminal::{print_json, print_table, span};
 
 pub type Args = super::WithJson<Action>;
 
@@ -33,6 +34,8 @@ pub enum Action {
         #[command(flatten)]
         settings: Settings,
     },
+    /// Deliver a queue's dead-lettered records again, to that queue alone
+    Redrive { queue: String },
     /// Delete a queue. Its topic and its dead letters stay
     Delete { queue: String },
 }
@@ -45,16 +48,21 @@ pub struct Settings {
     /// How often a record is delivered before it is dead-lettered [a new queue's default: 5]
     #[arg(long, value_name = "N")]
     max_deliveries: Option<u8>,
+    /// How long a released record waits, which doubles with each delivery up to 5m [a new queue's default: 0s]
+    #[arg(long, value_parser = parse::duration, value_name = "DURATION")]
+    backoff: Option<Duration>,
     /// An existing topic for dead letters [a new queue's default: QUEUE.dead, made with the queue]
     #[arg(long, value_name = "TOPIC")]
     dead_letter_topic: Option<String>,
 }
 
 impl Settings {
-    fn of(self, topic: String, from: Position) -> QueueSettings {
-        let Self { lock, max_deliveries, dead_letter_topic } = self;
-        let lock_ms = lock.map(|lock| lock.as_millis() as u64);
-        QueueSettings { topic, from: from.into(), lock_ms, max_deliveries, dead_letter_topic }
+    fn of(self, topic: String, from: Position) -> QueueOptions {
+        let (mut options, ms) = (QueueOptions::default(), |duration: Duration| duration.as_millis() as u64);
+        (options.topic, options.from) = (topic, from.into());
+        (options.lock_ms, options.backoff_ms) = (self.lock.map(ms), self.backoff.map(ms));
+        (options.max_deliveries, options.dead_letter_topic) = (self.max_deliveries, self.dead_letter_topic);
+        options
     }
 }
 
@@ -66,20 +74,21 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             let topic = client.describe_queue(&queue).await?.summary.topic;
             (queue, settings.of(topic, Position::Earliest))
         }
-        Action::List if args.json => return print_json(&serde_json::json!({ "queues": client.list_queues().await? })),
-        Action::List => return print_queues(client.list_queues().await?),
-        Action::Describe { queue } if args.json => return print_json(&client.describe_queue(&queue).await?),
+        Action::List => {
+            let queues = client.list_queue_statuses().await?;
+            return if args.json { print_json(&serde_json::json!({ "queues": queues })) } else { print_queues(queues) };
+        }
+        Action::Describe { queue } if args.json => return print_json(&client.queue_status(&queue).await?),
         Action::Describe { queue } => {
-            let described = client.describe_queue(&queue).await?;
-            print_queues([described.summary])?;
+            let mut status = client.queue_status(&queue).await?;
+            let partitions = std::mem::take(&mut status.partitions);
+            print_queues([status])?;
             outln!("")?;
-            let row = |one: QueuePartition| {
-                let [partition, offset, end] =
-                    [one.partition.into(), one.offset, one.end_offset].map(|at| at.to_string());
-                [partition, offset, end, count(one.waiting), count(one.locked), count(one.dying)]
-            };
-            let header = [">PARTITION", ">OFFSET", ">END", ">WAITING", ">LOCKED", ">DYING"];
-            return print_table(header, described.partitions.into_iter().map(row));
+            return backlog::print_partitions(partitions);
+        }
+        Action::Redrive { queue } => {
+            let before = client.queue_status(&queue).await?.backlog;
+            return backlog::redrive(before, args.json, async || client.redrive_queue(&queue).await).await;
         }
         Action::Delete { queue } => {
             client.delete_queue(&queue).await?;
@@ -87,13 +96,17 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
             return Ok(());
         }
     };
-    let summary = client.put_queue(&queue, &settings).await?;
-    if args.json { print_json(&summary) } else { print_queues([summary]) }
+    let status = client.put_queue_with(&queue, &settings).await?;
+    if args.json { print_json(&status) } else { print_queues([status]) }
 }
 
-fn print_queues(queues: impl IntoIterator<Item = QueueSummary>) -> Result<()> {
-    let row = |queue: QueueSummary| {
-        [queue.name, queue.topic, span(queue.lock_ms as i64), queue.max_deliveries.to_string(), queue.dead_letter_topic]
+fn print_queues(queues: impl IntoIterator<Item = QueueStatus>) -> Result<()> {
+    let row = |status: QueueStatus| {
+        let (queue, [lag, oldest, dead]) = (status.summary, backlog::cells(status.backlog));
+        let [lock, backoff] = [queue.lock_ms, status.backoff_ms].map(|ms| span(ms as i64));
+        let deliveries = queue.max_deliveries.to_string();
+        [queue.name, queue.topic, lock, deliveries, queue.dead_letter_topic, backoff, lag, oldest, dead]
     };
-    print_table(["NAME", "TOPIC", "LOCK", ">DELIVERIES", "DEAD LETTERS"], queues.into_iter().map(row))
+    let header = ["NAME", "TOPIC", "LOCK", ">DELIVERIES", "DEAD LETTERS", "BACKOFF", ">LAG", "OLDEST", ">DEAD"];
+    print_table(header, queues.into_iter().map(row))
 }

@@ -3,6 +3,8 @@
 pub mod flags;
 mod listener;
 mod maintain;
+mod triggers;
 
 pub use listener::{Capacity, Listener};
 pub use maintain::maintain;
+pub use triggers::run_triggers;

@@ -69,8 +69,10 @@ fn workers_of_a_queue_print_each_record_once_between_them() {
     assert_eq!(sorted(outputs.iter().chain([&first]).flat_map(|output| output.lines())), flights);
     assert_eq!(dev.json("queue describe q --json")["partitions"][0]["waiting"], 0);
     let altered = dev.json("queue alter q --max-deliveries 2 --json");
-    let expected =
-        json!({"name": "q", "topic": "flights", "lock_ms": 30000, "max_deliveries": 2, "dead_letter_topic": "q.dead"});
+    let expected = json!({
+        "name": "q", "topic": "flights", "lock_ms": 30000, "max_deliveries": 2, "dead_letter_topic": "q.dead",
+        "backoff_ms": 0,
+    });
     assert_eq!(altered, expected);
     dev.run("consume q.dead --queue q").fails(5, &["reads \"flights\""]);
     dev.run("queue delete q").ok();

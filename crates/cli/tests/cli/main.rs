@@ -2,6 +2,7 @@
 
 mod access;
 mod bench;
+mod exec;
 mod groups;
 mod harness;
 mod health;
@@ -13,4 +14,5 @@ mod skew;
 mod stack;
 mod storage;
 mod topics;
+mod triggers;
 mod verify;

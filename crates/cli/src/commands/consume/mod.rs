@@ -1,3 +1,4 @@
+mod exec;
 mod shared;
 
 use anyhow::Result;

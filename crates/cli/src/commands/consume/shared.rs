@@ -10,6 +10,7 @@ use wadi_api::queue::{QueueSettings, Receive, Settle};
 use wadi_client::{Client, ConsumedRecord, Error, GroupConsumer, GroupEvent, GroupOptions, QueueRecord};
 
 use super::Args;
+use super::exec::Exec;
 use crate::exit::{Interrupted, interrupt};
 use crate::output::OutputOptions;
 use crate::parse;
@@ -31,6 +32,11 @@ pub struct Sharing {
     /// Share the records with this queue's other workers. A queue that does not exist is created
     #[arg(long, group = "shared", conflicts_with_all = ["partition", "offset", "out_of_range"])]
     pub queue: Option<String>,
+    /// Run this shell command for each record, with the value on its stdin and the rest in WADI_RECORD_* variables.
+    /// Exit 0 accepts the record, 65 dead-letters it, and any other code has it tried again after a backoff
+    #[arg(long, requires = "queue", conflicts_with_all = ["group", "output", "format"], value_name = "COMMAND")]
+    #[arg(value_parser = command)]
+    exec: Option<String>,
     /// A name in the group. A restart under it takes over without waiting out the lease
     #[arg(long, requires = "group", conflicts_with = "queue", value_name = "NAME")]
     member: Option<String>,
@@ -39,7 +45,12 @@ pub struct Sharing {
     lease: Option<Duration>,
 }
 
-type Stop<'a> = Pin<&'a mut (dyn Future<Output = Interrupted> + Send)>;
+/// An empty one, as from a variable that is not set, would accept every record.
+fn command(text: &str) -> Result<String, &'static str> {
+    (!text.trim().is_empty()).then(|| text.into()).ok_or("the command is empty")
+}
+
+pub type Stop<'a> = Pin<&'a mut (dyn Future<Output = Interrupted> + Send)>;
 
 /// Prints on another thread, so that a full pipe stops neither heartbeats nor Ctrl-C.
 ///
@@ -129,7 +140,10 @@ fn report(event: GroupEvent) {
 
 pub async fn from_queue(args: &Args, queue: &str, client: &Client) -> Result<()> {
     let settings = QueueSettings { topic: args.topic.clone(), from: args.from.into(), ..QueueSettings::default() };
-    client.put_queue(queue, &settings).await?;
+    let queue_has_backoff = client.put_queue_with(queue, &settings.into()).await?.backoff_ms > 0;
+    let exec = args.sharing.exec.as_deref().map(|command| Exec { client, queue, queue_has_backoff, command });
+    // Handing back a record counts as a delivery, so none is taken before its command can start.
+    let most = if exec.is_some() { 1 } else { PRINT_RECORDS };
     let ends = match args.until_end {
         true => Some(client.describe_queue(queue).await?.partitions),
         false => None,
@@ -139,13 +153,16 @@ pub async fn from_queue(args: &Args, queue: &str, client: &Client) -> Result<()>
     let mut wait_ms = 0;
     while left > 0 {
         let lock_ms = args.sharing.lease.map(|lease| lease.as_millis() as u64);
-        let receive = Receive { max_records: Some(left.min(PRINT_RECORDS)), wait_ms, lock_ms, ..Receive::default() };
+        let receive = Receive { max_records: Some(left.min(most)), wait_ms, lock_ms, ..Receive::default() };
         let records = tokio::select! {
             records = worker.receive(&receive) => records?,
             interrupted = &mut *stop => return Err(interrupted.into()),
         };
         left = left.saturating_sub(records.len());
-        work_off(args, queue, client, &records, stop).await?;
+        match exec.as_ref().zip(records.first()) {
+            Some((exec, record)) => exec.work_off(record, stop).await?,
+            None => work_off(args, queue, client, &records, stop).await?,
+        }
         // The server finishes a receive whose caller has gone, so a short wait strands fewer records after Ctrl-C.
         wait_ms = if records.is_empty() { QUEUE_WAIT_MS } else { 0 };
 

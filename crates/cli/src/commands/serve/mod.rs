@@ -21,6 +21,7 @@ use wadi_api::{Code, Error};
 use wadi_aws::SqsIntake;
 use wadi_core::{Log, Options};
 use wadi_gateway::{Address, Gateway};
+use wadi_groups::trigger::AllowedTargets;
 use wadi_http::{Access, Config};
 
 use crate::connection::Connection;
@@ -70,8 +71,27 @@ pub struct Args {
     /// Merge, apply retention and collect garbage too. Always on with --data; a stack has a function for it
     #[arg(long)]
     maintain: bool,
+    /// The ARNs and https:// URLs that triggers may deliver to, in which * stands for any text [default: none]
+    #[arg(long, value_delimiter = ',', value_name = "PATTERNS", value_parser = target_pattern)]
+    trigger_targets: Vec<String>,
+    /// Let those webhooks be at private, loopback or link-local addresses
+    #[arg(long, requires = "trigger_targets")]
+    trigger_private_addresses: bool,
     #[command(flatten)]
     stores: stores::Stores,
+}
+
+fn target_pattern(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let can_match = text == "*" || text.starts_with("arn:") || text.starts_with("https://");
+    can_match.then(|| text.into()).ok_or("a pattern is *, or starts with arn: or https://")
+}
+
+impl Args {
+    fn allowed_targets(&self) -> AllowedTargets {
+        let (patterns, private_addresses) = (self.trigger_targets.clone(), self.trigger_private_addresses);
+        AllowedTargets { patterns, private_addresses, plain_http: false }
+    }
 }
 
 pub async fn run(args: Args, connection: &Connection) -> Result<()> {
@@ -110,6 +130,9 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
     jobs.spawn(check_stores(log.clone(), front.clone()));
     if args.maintain || args.stores.is_embedded() {
         jobs.spawn(server::maintain(log.clone(), MAINTAIN_EVERY));
+    }
+    if args.stores.is_embedded() {
+        jobs.spawn(server::run_triggers(log.clone(), args.allowed_targets()));
     }
     let interrupt = exit::interrupt();
     greet(&args, listener.address()?, gateway.as_ref(), front.has_tls);
@@ -150,6 +173,7 @@ async fn http_config(args: &Args, connection: &Connection) -> Result<Config> {
     let mut config = Config::new(args.admin_key.clone().map_or(Access::Keys, Access::KeysAndAdmin));
     (config.streaming, config.body_memory) = (true, Some(BODY_BYTES));
     config.cors_origins = args.cors_origin.clone();
+    config.trigger_targets = args.allowed_targets();
     if let Some(url) = connection.stack().await?.and_then(|stack| stack.intake_url.as_ref()) {
         config.intake = Some(Arc::new(SqsIntake::new(connection.aws().await, url)));
     }
@@ -176,5 +200,8 @@ fn greet(args: &Args, address: SocketAddr, gateway: Option<&Gateway>, has_tls: b
     note!("Wadi is listening on {scheme}://{address}{}", kafka.unwrap_or_default());
     if args.admin_key.is_none() && args.stores.is_embedded() {
         note!("note: every request needs a key; if the directory has none yet, start with --admin-key");
+    }
+    if !args.trigger_targets.is_empty() && !args.stores.is_embedded() {
+        note!("note: the stack's worker delivers triggers, so the stack must allow their targets too");
     }
 }
