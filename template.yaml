@@ -488,6 +488,24 @@ Resources:
           Properties:
             Schedule: !If [MaintainsEachMinute, rate(1 minute), !Sub "rate(${MaintenanceMinutes} minutes)"]
 
+  ResourcesFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: rust-cargolambda, BuildProperties: {Binary: resources}}
+    Properties:
+      Description: Makes the topics and triggers that other stacks declare
+      CodeUri: functions/resources
+      Role: !GetAtt ResourcesRole.Arn
+      MemorySize: 256
+      # Two operations, and then the response to CloudFormation.
+      Timeout: 70
+      Environment:
+        Variables:
+          WADI_FORMAT_LEVEL: !Ref FormatLevel
+          WADI_TRIGGER_TARGETS: !Join [",", [!Join [",", !Ref TriggerArns], !Join [",", !Ref TriggerUrls]]]
+          WADI_TRIGGER_PRIVATE_ADDRESSES: !Ref TriggerPrivateAddresses
+      # A request that was handled much later could undo the rollback that followed it.
+      EventInvokeConfig: {MaximumRetryAttempts: 1, MaximumEventAgeInSeconds: 200}
+
   # ---- Managed Instances. An ordinary function cannot move onto them, so this is a second produce.
 
   CapacityProvider:
@@ -909,6 +927,43 @@ Resources:
                 Action: s3:PutObject
                 Resource: [!Sub "${Bucket.Arn}/state/*", !Sub "${Bucket.Arn}/table/*"]
               # A dry run samples keys.
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub "${Bucket.Arn}/*"
+
+  ResourcesRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}]
+      ManagedPolicyArns:
+        - !Ref CommonPolicy
+        - !If [HasExpress, !Ref ExpressReadPolicy, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: resources
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:PutItem, dynamodb:UpdateItem, dynamodb:DeleteItem, dynamodb:ConditionCheckItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys:
+                      ["topics", "graves", "catalog", "head#*", "slot#*", "fence#*", "checkpoint#*", "group-trigger*",
+                       "group-locks#*"]
+              # It pairs the table with the bucket, before there is a topic.
+              - Effect: Allow
+                Action: dynamodb:UpdateItem
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["maintain"]
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: [!Sub "${Bucket.Arn}/state/*", !Sub "${Bucket.Arn}/table/*"]
+              # A trigger that starts at a time looks for it among the records.
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub "${Bucket.Arn}/*"
@@ -1650,6 +1705,10 @@ Outputs:
     Description: For the policy of a target in another account, or of a queue's KMS key
     Condition: HasTriggers
     Value: !GetAtt WorkerRole.Arn
+  ServiceToken:
+    Description: For Custom::WadiTopic and Custom::WadiTrigger in other stacks
+    Value: !GetAtt ResourcesFunction.Arn
+    Export: {Name: !Sub "${AWS::StackName}-ServiceToken"}
   LogGroupName:
     Value: !Ref LogGroup
   ProducerPolicyArn:
