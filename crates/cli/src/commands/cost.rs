@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use wadi_api::trigger::DEFAULT_BATCH_SIZE;
 use wadi_api::{Error, limits};
 use wadi_cost::{Bill, Prices, Reading, Tier, Via, Workload};
 
@@ -45,9 +46,9 @@ pub struct Args {
     /// standard, express or inline
     #[arg(long, default_value = "standard", value_parser = parse::named::<Tier>)]
     tier: Tier,
-    /// Consumers or groups, each of which reads every record as it arrives
-    #[arg(long, default_value_t = 1, value_name = "N")]
-    consumers: u32,
+    /// Consumers or groups, each of which reads every record as it arrives. The default is 1, or 0 with triggers
+    #[arg(long, value_name = "N")]
+    consumers: Option<u32>,
     /// Processes that share each consumer's partitions
     #[arg(long, default_value_t = 1, value_parser = one_to(limits::PARTITIONS), value_name = "N")]
     members: u32,
@@ -60,6 +61,16 @@ pub struct Args {
     /// Each consumer is a subscriber, through Kinesis
     #[arg(long, group = "reading")]
     fanout: bool,
+    /// Triggers, each of which delivers every record
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    triggers: u32,
+    /// The most records in a trigger's delivery
+    #[arg(long, default_value_t = DEFAULT_BATCH_SIZE, requires = "triggers", value_name = "N")]
+    #[arg(value_parser = one_to(limits::QUEUE_RECORDS as u32))]
+    batch_size: u32,
+    /// How long a trigger's target takes over a delivery
+    #[arg(long, default_value = "50ms", requires = "triggers", value_parser = parse::duration, value_name = "DURATION")]
+    handler_time: Duration,
     /// How long records are kept
     #[arg(long, default_value = "7d", value_parser = parse::duration, value_name = "DURATION")]
     retention: Duration,
@@ -116,7 +127,10 @@ pub fn run(args: Args) -> Result<()> {
         partitions: args.partitions,
         journals: args.journals,
         tier: args.tier,
-        consumers: args.consumers,
+        consumers: args.consumers.unwrap_or((args.triggers == 0).into()),
+        triggers: args.triggers,
+        batch_size: args.batch_size,
+        handler_seconds: args.handler_time.as_secs_f64(),
         members: args.members,
         retention_seconds: args.retention.as_secs_f64(),
         reading,

@@ -51,6 +51,10 @@ fn a_bill_needs_no_deployment_and_takes_a_users_prices() {
     cost(&["--rate", "1MB", "--request-size", "5MiB"]).fails(2, &["4MiB"]);
     cost(&["--rate", "1MB", "--via", "post"]).fails(2, &["intake"]);
     cost(&["--rate", "1MB", "--group", "--queue"]).fails(2, &["--queue"]);
+    cost(&["--rate", "1MB", "--batch-size", "5"]).fails(2, &["--triggers"]);
+    let triggered = cost(&["--rate", "50KB", "--triggers", "2", "--handler-time", "20s", "--batch-size", "5"]).ok();
+    assert!(["trigger workers", "your own", "fall behind"].iter().all(|part| triggered.contains(part)), "{triggered}");
+    assert!(!triggered.contains("Lambda time, fetch"), "{triggered}");
 }
 
 fn dollars(flags: &str) -> f64 {

@@ -107,6 +107,18 @@ def bill() -> None:
     print(f"An idle stack: ${idle['bill']['dollars']:.3f} a month\n")
 
 
+def triggers() -> None:
+    woken, *idle = rows("wadi-bench", "triggers")
+    table(["Acknowledgement to handler P50", "P99"], [[*tails(woken, "delay")]])
+    services = ["Lambda", "S3", "DynamoDB", "CloudWatch"]
+    body: list[list[str | float]] = []
+    for row in idle:
+        shares = [sum(line["dollars"] for line in row["lines"] if line["item"].startswith(name)) for name in services]
+        topics = "one, shared" if row["dead_letter_topic"] else "one each, the default"
+        body.append([topics, *(f"{part:.3f}" for part in [*shares, sum(shares)])])
+    table(["Dead-letter topics", *services, "$ a month"], body)
+
+
 def estimates() -> None:
     body: list[list[str | float]] = []
     for row in rows("wadi-bench", "estimates"):
@@ -145,8 +157,26 @@ def ordinary() -> None:
     table(["Workload", "`wadi cost`", "Wadi", "Target", "Kinesis on demand", "Lambda callers' waiting"], body)
 
 
+def triggered() -> None:
+    body: list[list[str | float]] = []
+    for load, tuning in [
+        ("--rate 10", ""),
+        ("--rate 1KB --partitions 1", ""),
+        ("--rate 50KB --partitions 1", ""),
+        ("--rate 50KB", ""),
+        ("--rate 50KB --pace 5s", ""),
+        ("--rate 1MB", "--batch-size 1000"),
+    ]:
+        unread = monthly(f"{load} --consumers 0")["Wadi"]
+        readers = [f"--triggers 1 {tuning}", "--consumers 1", "--fanout"]
+        added = [f"{monthly(f'{load} {reader}')['Wadi'] - unread:.2f}" for reader in readers]
+        body.append([f"`{f'{load} {tuning}'.strip()}`", *added])
+    table(["Load", "A trigger", "A consumer", "A fan-out subscriber"], body)
+
+
 def cost() -> None:
     ordinary()
+    triggered()
     workloads = [
         "--rate 10KB",
         "--rate 10KB --pace 5s",
@@ -232,6 +262,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "journal": journal,
     "journals": journals,
     "bill": bill,
+    "triggers": triggers,
     "estimates": estimates,
     "cost": cost,
     "one-core": one_core,

@@ -18,6 +18,8 @@ enum Benchmark {
     Journals,
     /// Modelled: what a GiB and an idle month cost, by counted calls
     Bill,
+    /// Modelled: how soon a trigger wakes, and what 100 idle ones cost
+    Triggers,
     /// Modelled: the calls that `wadi cost` estimates, beside those of the real code
     Estimates,
     /// Measured: the HTTP routers on one thread, with the stores in memory
@@ -34,6 +36,7 @@ fn main() -> Result<()> {
         Benchmark::Journal => suite::journal(report),
         Benchmark::Journals => suite::journals(report),
         Benchmark::Bill => suite::bill(report),
+        Benchmark::Triggers => suite::triggers(report),
         Benchmark::Estimates => suite::estimates(report),
         Benchmark::OneCore => {
             for form in [Form::Batches, Form::ZstdBatches, Form::Json, Form::Ndjson] {

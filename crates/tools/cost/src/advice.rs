@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::alternatives::SQS_WITH_SNS;
-use crate::usage::{INLINE_BYTES_MAX, intake_takes};
-use crate::{MIB, Prices, Reading, Tier, Via, Workload, alternatives, caller_waiting, monthly};
+use crate::usage::{INLINE_BYTES_MAX, intake_takes, trigger_keeps_up};
+use crate::{MIB, MONTH_SECONDS, Prices, Reading, Tier, Usage, Via, Workload, alternatives, caller_waiting, monthly};
 
 /// What one journal is planned to order.
 const JOURNAL_COMMITS_PER_SECOND: f64 = 250.0;
@@ -30,7 +30,28 @@ fn cheapest(workload: &Workload, dollars: impl Fn(&Workload) -> f64) -> Recommen
 
 /// Sentences for whoever reads the bill.
 pub fn advice(workload: &Workload, prices: &Prices) -> Vec<String> {
-    [ways(workload, prices), changes(workload, prices)].concat()
+    [triggers(workload, prices), ways(workload, prices), changes(workload, prices)].concat()
+}
+
+fn triggers(workload: &Workload, prices: &Prices) -> Vec<String> {
+    let calls = Usage::per_second(workload).deliveries * MONTH_SECONDS;
+    if calls == 0.0 {
+        return Vec::new();
+    }
+    let (lambda, millions) = (&prices.lambda, calls / 1e6);
+    let gb_seconds = calls * workload.handler_seconds * prices.sizing.caller_gb;
+    let dollars = millions * lambda.million_requests + gb_seconds * lambda.gb_second;
+    let mut advice = vec![format!(
+        "Triggers make {millions:.2} million deliveries. What their targets cost is your own, and is in no total: \
+         ${dollars:.2} for Lambda functions of {:.0} MB, or the requests of an SQS queue.",
+        prices.sizing.caller_gb * 1024.0
+    )];
+    if !trigger_keeps_up(workload) {
+        advice.push(
+            "A trigger would fall behind. It needs a larger --batch-size, or more partitions and concurrency.".into(),
+        );
+    }
+    advice
 }
 
 fn flag_value(via: Via) -> &'static str {

@@ -13,8 +13,10 @@ pub(crate) const SQS_WAIT_SECONDS: f64 = 20.0;
 const WEEK_SECONDS: f64 = 7.0 * DAY_SECONDS;
 
 pub fn alternatives(workload: &Workload, prices: &Prices) -> Vec<Bill> {
+    // Elsewhere a trigger is one more reader.
+    let read = Workload { consumers: workload.consumers.saturating_add(workload.triggers), ..workload.clone() };
     let priced = |bill: fn(&Workload, &Prices) -> Bill| {
-        let Bill { service, lines, .. } = bill(workload, prices);
+        let Bill { service, lines, .. } = bill(&read, prices);
         Bill::new(service, lines.into_iter().chain([crate::options::out_of_region(workload, prices)]))
     };
     [msk, msk_serverless, kinesis_on_demand, kinesis_provisioned, self_run, sqs_with_sns].map(priced).into()

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::options;
-use crate::usage::{FETCH_GB, MAINTAIN_GB, PRODUCE_GB};
-use crate::{GB, MONTH_SECONDS, Prices, Usage, Workload};
+use crate::usage::{DISPATCHER_GB, FETCH_GB, MAINTAIN_GB, PRODUCE_GB, WORKER_GB};
+use crate::{GB, Invocations, MONTH_SECONDS, Prices, Usage, Workload};
 
 /// The line of metrics that an invocation logs.
 const LOG_BYTES: f64 = 400.0;
@@ -47,18 +47,22 @@ impl Usage {
     /// What these calls and this running time cost. Storage is not in it.
     pub fn bill(&self, prices: &Prices) -> Bill {
         let Prices { lambda, s3, s3_express: express, dynamodb, .. } = prices;
-        let invocations =
-            self.produce.count + self.drain.count + self.fetch.count + self.long_polls.count + self.maintain.count;
+        let functions = self.produce + self.drain + self.fetch + self.long_polls + self.maintain;
+        let invocations = (functions + self.dispatcher + self.worker).count;
+        // A delivery takes as much computing as a request.
+        let worker = Invocations { count: self.worker.count + self.deliveries, ..self.worker };
         // A long poll is always open, so computing takes the place of waiting.
         let fetch_gb_seconds = self.fetch.gb_seconds(FETCH_GB) + self.long_polls.seconds * FETCH_GB;
-        // A write that only joins the intake has no metrics.
-        let log_lines = invocations - self.intake_messages;
+        // A write that only joins the intake has no metrics, and nor has the dispatcher.
+        let log_lines = invocations - self.intake_messages - self.dispatcher.count;
         let lines = [
             Line::millions("Lambda requests", invocations, lambda.million_requests),
             Line::new("Lambda time, produce", self.produce.gb_seconds(PRODUCE_GB), "GB-s", lambda.gb_second),
             Line::new("Lambda time, drain", self.drain.gb_seconds(PRODUCE_GB), "GB-s", lambda.gb_second),
             Line::new("Lambda time, fetch", fetch_gb_seconds, "GB-s", lambda.gb_second),
             Line::new("Lambda time, maintain", self.maintain.gb_seconds(MAINTAIN_GB), "GB-s", lambda.gb_second),
+            Line::new("Lambda time, dispatcher", self.dispatcher.gb_seconds(DISPATCHER_GB), "GB-s", lambda.gb_second),
+            Line::new("Lambda time, trigger workers", worker.gb_seconds(WORKER_GB), "GB-s", lambda.gb_second),
             Line::millions("S3 PUTs", self.standard.puts, s3.million_puts),
             Line::millions("S3 listings", self.standard.lists, s3.million_puts),
             Line::millions("S3 GETs", self.standard.gets, s3.million_gets),
@@ -75,15 +79,21 @@ impl Usage {
     }
 }
 
+/// What it costs to keep this much in the table for a month.
+pub fn table_storage(bytes: f64, prices: &Prices) -> Line {
+    Line::new("DynamoDB storage", bytes / GB, "GB", prices.dynamodb.gb_month)
+}
+
 /// Wadi's bill for a month, once the log has grown to its retention.
 pub fn monthly(workload: &Workload, prices: &Prices) -> Bill {
     let held = crate::usage::held(workload);
-    let metrics = if workload.bytes_per_second > 0.0 { METRICS } else { 0.0 };
+    // Triggers that do not fail send only their lag.
+    let metrics = if workload.bytes_per_second > 0.0 { METRICS + f64::from(workload.triggers > 0) } else { 0.0 };
     let standing = [
         Line::new("CloudWatch metrics", metrics, "metrics", prices.cloudwatch.metric_month),
         Line::new("S3 storage", held.standard_gb, "GB", prices.s3.gb_month),
         Line::new("S3 Express storage", held.express_gb, "GB", prices.s3_express.gb_month),
-        Line::new("DynamoDB storage", held.table_gb, "GB", prices.dynamodb.gb_month),
+        table_storage(held.table_gb * GB, prices),
     ];
     let usage = Usage::per_second(workload);
     let running = (usage * MONTH_SECONDS).bill(prices);

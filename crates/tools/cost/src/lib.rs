@@ -18,7 +18,7 @@ mod workload;
 
 pub use advice::{Recommendation, advice, recommend};
 pub use alternatives::alternatives;
-pub use bill::{Bill, Line, caller_waiting, monthly};
+pub use bill::{Bill, Line, caller_waiting, monthly, table_storage};
 pub use prices::{PRICES, Prices, PricesError};
 pub use usage::{Invocations, Objects, Usage};
 pub use wadi_api::topic::Tier;

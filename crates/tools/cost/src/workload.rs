@@ -48,6 +48,12 @@ pub struct Workload {
     /// How many processes share each consumer's partitions.
     pub members: u32,
     pub reading: Reading,
+    /// Triggers that each deliver every record, beside the consumers.
+    pub triggers: u32,
+    /// The most records in one of their deliveries.
+    pub batch_size: u32,
+    /// How long their target takes over a delivery.
+    pub handler_seconds: f64,
     pub retention_seconds: f64,
     /// Whether clients are in a private subnet, from which they reach the functions through a NAT gateway.
     pub nat: bool,
@@ -74,6 +80,9 @@ impl Default for Workload {
             members: 1,
             retention_seconds: 7.0 * DAY_SECONDS,
             reading: Reading::Fetch,
+            triggers: 0,
+            batch_size: wadi_api::trigger::DEFAULT_BATCH_SIZE,
+            handler_seconds: 0.05,
             nat: false,
             cross_zone: false,
             out_of_region: false,

@@ -136,13 +136,29 @@ fn options_match_sums_done_from_the_price_list() {
     }
 }
 
+#[test]
+fn a_trigger_is_a_reader_elsewhere_and_its_target_is_in_no_total() {
+    let prices = Prices::default();
+    let read = Workload { bytes_per_second: 50e3, consumers: 3, ..Workload::default() }.gathered();
+    let triggered = Workload { consumers: 0, triggers: 3, ..read.clone() };
+    let totals = |workload| alternatives(workload, &prices).iter().map(|bill| bill.dollars).collect::<Vec<_>>();
+    assert_eq!(totals(&triggered), totals(&read));
+    // 24 deliveries a second, of 50 ms at 512 MB.
+    let said = advice(&triggered, &prices).join("\n");
+    assert!(said.contains("63.07 million deliveries") && said.contains("$38.89") && !said.contains("behind"), "{said}");
+    let slow = Workload { handler_seconds: 30.0, ..triggered };
+    assert!(advice(&slow, &prices).join("\n").contains("fall behind"));
+    // Three workers of 256 MB that never stop, and their computing.
+    assert!((32.85..37.0).contains(&line(&monthly(&slow, &prices), "Lambda time, trigger workers")));
+}
+
 fn variants(workload: &Workload) -> Vec<Workload> {
     let mut all = Vec::new();
     for via in [Via::Functions, Via::Intake, Via::Serve] {
         for reading in [Reading::Fetch, Reading::Group, Reading::Queue, Reading::FanOut] {
             for (pace_seconds, idempotency_keys) in [(0.0, false), (0.001, true), (1.0, false), (60.0, true)] {
                 let one = Workload { via, reading, pace_seconds, idempotency_keys, ..workload.clone() };
-                all.extend([one.gathered(), one]);
+                all.extend([one.gathered(), Workload { triggers: u32::MAX, ..one.clone() }, one]);
             }
         }
     }

@@ -37,14 +37,17 @@ pub fn counted(workload: &Workload, seconds: u32, until: Until) -> Usage {
     };
     let is_plain = workload.via == Via::Functions && workload.reading == Reading::Fetch && !workload.idempotency_keys;
     // The plain load has Poisson arrivals from any number of producers, which long polls are sensitive to.
-    let used =
-        if is_plain && workload.pace_seconds == 0.0 { usage_of(&load) } else { clients::run(workload, &load).usage };
+    let used = if is_plain && workload.triggers == 0 && workload.pace_seconds == 0.0 {
+        usage_of(&load)
+    } else {
+        clients::run(workload, &load).usage
+    };
     used + idle(workload.journals, maintain_seconds) * -1.0
 }
 
 /// What the cost model says of the same, until the records have expired.
 pub fn estimated(workload: &Workload, seconds: u32) -> Usage {
-    let idle = Workload { bytes_per_second: 0.0, consumers: 0, ..workload.clone() };
+    let idle = Workload { bytes_per_second: 0.0, consumers: 0, triggers: 0, ..workload.clone() };
     // A run ends with a part-filled merge and its clean-up, which a steady load never has.
     let standard = Objects { puts: 4.0, ..Objects::default() };
     let maintain = Invocations { seconds: 0.8, ..Invocations::default() };

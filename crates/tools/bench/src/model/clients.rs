@@ -40,7 +40,7 @@ struct Play {
     delays_ms: watch::Sender<Vec<f64>>,
 }
 
-/// `load` gives the topic, the seed and the durations. Panics unless every consumer gets every record.
+/// `load` gives the topic, the seed and the durations. Panics unless every consumer and trigger gets every record.
 pub fn run(workload: &Workload, load: &Load) -> Played {
     wadi_sim::run(async {
         let (stack, mut rng) = (Stack::new(workload, load).await, fastrand::Rng::with_seed(load.seed));
@@ -50,6 +50,12 @@ pub fn run(workload: &Workload, load: &Load) -> Played {
         stack.world.set_limits(Limits::aws());
 
         let mut readers: JoinSet<()> = (0..DRAINS).map(|index| stack.clone().drain(index)).collect();
+        if workload.triggers > 0 {
+            readers.spawn(stack.dispatcher.clone().run());
+        }
+        for number in 0..workload.triggers {
+            stack.dispatcher.create_trigger(&format!("trigger-{number}"), TOPIC, None).await;
+        }
         for consumer in (0..workload.consumers).flat_map(|consumer| (0..workload.members).map(move |_| consumer)) {
             let (play, client) = (play.clone(), stack.client(rng.u64(..), consumer));
             let phase = Duration::from_secs_f64(rng.f64() * workload.pace_seconds);
@@ -64,9 +70,8 @@ pub fn run(workload: &Workload, load: &Load) -> Played {
         let traffic = async {
             let records = play.write(load.seconds, &mut rng).await;
             sleep_until(&stack.world, end_ms).await;
-            let (mut delays_ms, expected) = (play.delays_ms.subscribe(), records * workload.consumers as usize);
-            let caught_up = timeout(CATCH_UP, delays_ms.wait_for(|delays| delays.len() >= expected)).await;
-            assert_eq!(caught_up.ok().and_then(Result::ok).map(|delays| delays.len()), Some(expected), "deliveries");
+            catch_up(&play.delays_ms, records * workload.consumers as usize).await;
+            catch_up(&stack.dispatcher.handler.arrivals_ms, records * workload.triggers as usize).await;
             while let Some(ended) = readers.try_join_next() {
                 ended.expect("a reader failed");
             }
@@ -76,7 +81,8 @@ pub fn run(workload: &Workload, load: &Load) -> Played {
 
         let (mut usage, written) = (stack.usage() + before * -1.0, workload.bytes_per_second * f64::from(load.seconds));
         let read = written * f64::from(workload.consumers);
-        let Usage { produce, drain, maintain, fetch, long_polls, .. } = &mut usage;
+        let Usage { produce, drain, maintain, fetch, long_polls, worker, .. } = &mut usage;
+        worker.bytes = written * f64::from(workload.triggers);
         for (function, bytes) in
             [(produce, written), (drain, written), (maintain, written), (fetch, read), (long_polls, read)]
         {
@@ -84,6 +90,12 @@ pub fn run(workload: &Workload, load: &Load) -> Played {
         }
         Played { usage, delays_ms: play.delays_ms.borrow().clone() }
     })
+}
+
+async fn catch_up<T>(received: &watch::Sender<Vec<T>>, expected: usize) {
+    let mut received = received.subscribe();
+    let caught_up = timeout(CATCH_UP, received.wait_for(|all| all.len() >= expected)).await;
+    assert_eq!(caught_up.ok().and_then(Result::ok).map(|all| all.len()), Some(expected), "deliveries");
 }
 
 impl Play {

@@ -4,11 +4,13 @@
 
 pub mod bill;
 pub mod clients;
+mod dispatcher;
 mod function;
 mod load;
 mod run;
 mod stack;
 pub mod suite;
+pub mod triggers;
 
 pub use load::Load;
 pub use run::{Outcome, run};

@@ -21,6 +21,7 @@ use wadi_sim::World;
 
 use super::Load;
 use super::bill::store_calls;
+use super::dispatcher::Dispatcher;
 use super::function::Function;
 
 /// Assumed, as the cost model does.
@@ -32,6 +33,7 @@ pub(super) const DRAINS: u32 = 2;
 pub(super) struct Stack {
     pub world: World,
     pub maintain: Function,
+    pub dispatcher: Arc<Dispatcher>,
     admin: Router,
     produce: Function,
     /// Each consumer has instances of its own, so none finds another's reads in a cache.
@@ -78,6 +80,7 @@ impl Stack {
         Arc::new(Self {
             admin: router(admin),
             maintain: function(options),
+            dispatcher: Dispatcher::new(&world, workload, load, options),
             produce: function(options),
             fetch: (0..workload.consumers.max(1)).map(|_| function(options)).collect(),
             drain: function(options),
@@ -147,7 +150,7 @@ impl Stack {
             serve: Invocations { count: *self.served.lock(), ..Invocations::default() },
             maintain: self.maintain.billed(),
             intake_messages: self.queue.as_ref().map_or(0.0, |queue| queue.sent_and_batches.lock().0 as f64),
-            ..store_calls(self.world.usage())
+            ..store_calls(self.world.usage()) + self.dispatcher.usage()
         }
     }
 }

@@ -6,7 +6,7 @@ use wadi_cost::{MONTH_SECONDS, Prices, Via, Workload};
 use wadi_sim::Latency;
 
 use super::bill::{Until, counted, estimated, idle};
-use super::{Load, clients, run};
+use super::{Load, clients, run, triggers};
 use crate::Percentiles;
 
 const MIB: usize = 1 << 20;
@@ -99,6 +99,17 @@ pub fn bill(report: impl Fn(Value)) {
         }
     }
     report(json!({ "case": "idle", "bill": (idle(1, 7 * 86_400) * (MONTH_SECONDS / 7.0 / 86_400.0)).bill(&prices) }));
+}
+
+pub fn triggers(report: impl Fn(Value)) {
+    report(json!({ "delay_ms": triggers::wake_delay(1000) }));
+    let prices = Prices::default();
+    for dead_letter_topic in [None, Some("dead-letters")] {
+        let (week, table_bytes) = triggers::idle(100, dead_letter_topic);
+        let mut lines = (week * (MONTH_SECONDS / f64::from(triggers::WEEK_SECONDS))).bill(&prices).lines;
+        lines.push(wadi_cost::table_storage(table_bytes, &prices));
+        report(json!({ "dead_letter_topic": dead_letter_topic, "lines": lines }));
+    }
 }
 
 pub fn estimates(report: impl Fn(Value)) {

@@ -1,6 +1,7 @@
 //! Holds the cost model to what the real code calls, from a record's arrival to its deletion.
 
 use wadi_bench::model::bill::{Until, counted, estimated, idle};
+use wadi_bench::model::triggers;
 use wadi_cost::{Prices, Reading, Tier, Usage, Via, Workload};
 
 #[track_caller]
@@ -16,6 +17,11 @@ fn assert_agree(estimated: Usage, counted: Usage) {
             ("fetch time", 0.2, usage.fetch.seconds),
             ("long polls", 0.1, usage.long_polls.count),
             ("maintenance time", 0.2, usage.maintain.seconds),
+            ("dispatcher invocations", 0.1, usage.dispatcher.count),
+            ("dispatcher time", 0.2, usage.dispatcher.seconds),
+            ("worker invocations", 0.1, usage.worker.count),
+            ("worker time", 0.2, usage.worker.seconds),
+            ("deliveries", 0.1, usage.deliveries),
             ("PUTs", 0.03, usage.standard.puts + usage.standard.lists),
             ("GETs", 0.1, usage.standard.gets),
             ("express PUTs", 0.03, usage.express.puts),
@@ -172,4 +178,57 @@ fn an_idle_stack_costs_under_ten_cents_a_month() {
     let workload = Workload { consumers: 0, ..Workload::default() };
     assert_agree(Usage::per_second(&workload) * 86_400.0, idle(1, 86_400));
     assert!(wadi_cost::monthly(&workload, &Prices::default()).dollars < 0.10);
+}
+
+fn triggered(triggers: u32) -> Workload {
+    Workload { triggers, consumers: 0, ..Workload::default() }
+}
+
+#[test]
+fn idle_triggers() {
+    let added = Usage::per_second(&triggered(10)) + Usage::per_second(&triggered(0)) * -1.0;
+    let (estimated, (counted, _)) = (added * f64::from(triggers::WEEK_SECONDS), triggers::idle(10, None));
+    assert_agree(estimated, counted);
+}
+
+#[test]
+fn triggers_on_a_quiet_topic() {
+    check(triggered(2), 1e3, 0.05, 1200);
+}
+
+#[test]
+fn triggers_behind_a_paced_producer() {
+    check_gathered(triggered(2), 30e3, 100);
+}
+
+#[test]
+fn a_trigger_that_sometimes_waits_for_the_pace() {
+    check(triggered(1), 1e3, 2.0, 150);
+}
+
+#[test]
+fn a_trigger_whose_worker_never_ends() {
+    check(triggered(1), 1e3, 15.0, 50);
+}
+
+#[test]
+fn a_trigger_with_full_batches() {
+    check_gathered(Workload { batch_size: 10, partitions: 2, ..triggered(1) }, 50e3, 100);
+}
+
+#[test]
+fn a_trigger_with_a_slow_handler() {
+    check_gathered(Workload { handler_seconds: 2.0, ..triggered(1) }, 30e3, 100);
+}
+
+#[test]
+fn a_trigger_with_no_pace() {
+    check(Workload { pace_seconds: 0.0, ..triggered(1) }, 1e3, 3.0, 100);
+}
+
+#[test]
+fn a_trigger_at_a_short_pace_and_at_a_long_one() {
+    for (pace_seconds, seconds) in [(0.25, 40), (5.0, 300)] {
+        check_gathered(Workload { pace_seconds, partitions: 1, ..triggered(1) }, 2e3 / pace_seconds, seconds);
+    }
 }

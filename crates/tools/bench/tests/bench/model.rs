@@ -27,6 +27,12 @@ fn a_pace_of_one_second_meets_its_delay_target() {
 }
 
 #[test]
+fn a_trigger_on_a_quiet_topic_meets_its_delay_target() {
+    let delay = wadi_bench::model::triggers::wake_delay(50);
+    assert!(delay.samples == 50 && (300.0..=500.0).contains(&delay.p50), "{delay:?}");
+}
+
+#[test]
 fn an_instance_serves_one_request_at_a_time_and_a_seed_replays() {
     let load = Load { writers: Some(2), requests_per_second: 200.0, seconds: 2, ..Load::default() };
     let outcome = run(&load);

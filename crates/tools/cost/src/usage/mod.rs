@@ -9,6 +9,7 @@ mod maintain;
 mod produce;
 mod serve;
 mod sharing;
+mod trigger;
 
 use std::ops::{Add, Mul};
 
@@ -16,6 +17,7 @@ use crate::{MIB, Tier, Via, Workload};
 pub(crate) use fetch::bridge_share;
 pub(crate) use intake::{sqs_requests, takes as intake_takes};
 pub(crate) use maintain::held;
+pub(crate) use trigger::keeps_up as trigger_keeps_up;
 
 pub(crate) const INLINE_BYTES_MAX: f64 = 4096.0;
 /// A batch's header, and one record's framing.
@@ -26,6 +28,8 @@ const CHECKPOINT_SLOTS: f64 = 128.0;
 pub(crate) const PRODUCE_GB: f64 = 0.5;
 pub(crate) const FETCH_GB: f64 = 0.5;
 pub(crate) const MAINTAIN_GB: f64 = 1.0;
+pub(crate) const DISPATCHER_GB: f64 = 0.125;
+pub(crate) const WORKER_GB: f64 = 0.25;
 /// A function of this size has one whole core.
 const CORE_GB: f64 = 1769.0 / 1024.0;
 /// Assumed, for base64, TLS, signing and checksums.
@@ -72,6 +76,11 @@ amounts!(Usage {
     /// Requests to `wadi serve`, whose waiting is free.
     serve: Invocations,
     maintain: Invocations,
+    dispatcher: Invocations,
+    /// Of triggers.
+    worker: Invocations,
+    /// Calls to triggers' targets.
+    deliveries: f64,
     standard: Objects,
     express: Objects,
     intake_messages: f64,
@@ -109,7 +118,8 @@ impl Usage {
             Via::Intake => intake::per_second(workload, commits),
             Via::Serve => serve::per_second(workload, commits),
         };
-        writes + produce::extras_per_second(workload) + fetch::per_second(&committed) + maintain::per_second(&committed)
+        let reads = fetch::per_second(&committed) + trigger::per_second(workload);
+        writes + produce::extras_per_second(workload) + reads + maintain::per_second(&committed)
     }
 
     /// Calls to wherever the workload's WAL objects go.
