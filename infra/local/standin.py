@@ -1,8 +1,9 @@
 """Runs MiniStack, a stand-in for AWS, on a port of 127.0.0.1 with IAM enforced.
 
-Two things differ from a plain MiniStack. Function URLs point at this port and not at
-AWS's domain, so that `wadi --stack` and discovery work. And IAM sees the partition keys
+Three things differ from a plain MiniStack. Function URLs point at this port and not at
+AWS's domain, so that `wadi --stack` and discovery work. IAM sees the partition keys
 of a DynamoDB call, so that a role which lacks a kind of item fails here as it would on AWS.
+And sqs:SendMessage covers SendMessageBatch, which on AWS has no permission of its own.
 """
 
 import argparse
@@ -32,6 +33,18 @@ def enforce_leading_keys() -> None:
         return {**plain(body), "dynamodb:LeadingKeys": leading_keys(body)}
 
     iam_actions.dynamodb_service_context = with_keys
+
+
+def authorize_batches_as_single_sends() -> None:
+    from ministack.core import iam_actions
+
+    plain = iam_actions.extract_iam_action
+
+    def as_on_aws(*args: Any, **kwargs: Any) -> Any:
+        action = plain(*args, **kwargs)
+        return "sqs:SendMessage" if action == "sqs:SendMessageBatch" else action
+
+    iam_actions.extract_iam_action = as_on_aws
 
 
 def keep_function_urls_local(endpoint: str) -> None:
@@ -72,6 +85,7 @@ def main() -> None:
     from ministack import app
 
     enforce_leading_keys()
+    authorize_batches_as_single_sends()
     keep_function_urls_local(os.environ["AWS_ENDPOINT_URL"])
     del sys.argv[1:]
     app.main()
