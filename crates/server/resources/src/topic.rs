@@ -41,9 +41,13 @@ impl Declared {
     }
 
     /// The settings that it names, and the defaults that `old` had replaced.
-    fn changes_since(&self, old: &Self) -> Properties {
-        let (mut changes, old) = (self.with_defaults(), old.with_defaults());
-        changes.retain(|name, value| old.get(name) != Some(value));
+    ///
+    /// In a rollback `old` may never have been applied, so only a value that the topic has is undone.
+    fn changes_since(&self, old: &Self, has: &TopicConfig) -> Properties {
+        let (mut changes, old, has) = (self.with_defaults(), old.with_defaults(), json!(has));
+        // Compaction brings a retention of its own, which the topic may have for another reason.
+        let is_applied = |name: &str| old.get(name) == Some(&has[name]) && old["cleanup"] == has["cleanup"];
+        changes.retain(|name, value| is_applied(name) && *value != has[name]);
         changes.extend(fields(json!(self.options)));
         changes
     }
@@ -90,7 +94,8 @@ impl Resources {
     async fn alter_topic(&self, request: &Request, new: &Declared, has: &TopicConfig) -> Result<TopicDescription> {
         let is_adopted = request.physical_resource_id.as_ref() != Some(&new.name);
         let old = Declared::read(request, &request.old_resource_properties).ok().filter(|old| old.name == new.name);
-        let changes = if is_adopted { new.with_defaults() } else { new.changes_since(old.as_ref().unwrap_or(new)) };
+        let changes =
+            if is_adopted { new.with_defaults() } else { new.changes_since(old.as_ref().unwrap_or(new), has) };
         let mut changes: TopicOptions = serde_json::from_value(changes.into()).expect("they were settings");
         // A growth cannot be undone, and its rollback, which looks like any update, must succeed.
         changes.partitions = changes.partitions.filter(|count| *count == 0 || *count > has.partitions);

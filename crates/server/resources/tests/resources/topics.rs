@@ -124,12 +124,17 @@ fn moving_keys_needs_force_and_its_rollback_does_not() {
 }
 
 #[test]
-fn an_update_leaves_a_setting_that_the_template_never_named() {
+fn an_update_or_a_rollback_leaves_a_setting_that_the_template_never_set() {
     run(async {
         let topic = topic().await;
         topic.create(&json!({})).await;
         let by_hand = TopicSettings { retention_ms: Some(-1), ..TopicSettings::default() };
         topic.log.alter_topic(NAME, &by_hand, AlterOptions::default()).await.unwrap();
+        for tried in [json!({ "RetentionMs": 99 }), json!({ "Cleanup": "compact" })] {
+            let tried = with(&tried, &json!({ "Partitions": 2, "Journals": 2 }));
+            failed(&topic.update(NAME, &json!({}), &tried).await, "journals is fixed");
+            succeeded(&topic.update(NAME, &tried, &json!({})).await);
+        }
         succeeded(&topic.update(NAME, &json!({}), &json!({ "PaceMs": 0 })).await);
         assert_eq!(topic.topic(NAME).await.retention_ms, -1);
     });
