@@ -143,7 +143,7 @@ def main() -> None:
     parser.add_argument("--sizes", action="store_true")
     options = parser.parse_args()
     # The triggers' worker and dispatcher are one binary.
-    zipped = {name: len(zlib.compress(binary(name).read_bytes())) for name in [*FUNCTIONS, "worker"]}
+    zipped = {name: len(zlib.compress(binary(name).read_bytes())) for name in [*FUNCTIONS, "worker", "resources"]}
     if options.sizes:
         print("\n".join(f"{name}: {size / 1e6:.1f} MB zipped" for name, size in zipped.items()))
         sys.exit("a function's zip is over 8 MB" if max(zipped.values()) > ZIP_BYTES_MAX else 0)
