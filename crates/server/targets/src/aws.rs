@@ -54,8 +54,11 @@ where
     let (status, code) = (answer.raw().status().as_u16(), error.code().unwrap_or("with no code"));
     let what = format!("{service} answered {status} {code}");
     let kind = if reply::is_unavailable(status) || is_unavailable(code) { Reply::Unavailable } else { Reply::Failed };
+    // A denial starts with the caller's long ARN, which would crowd out what was denied.
+    let message = error.message().unwrap_or_default();
+    let message = &message[message.find("not authorized").unwrap_or(0)..];
     kind(Failure {
-        reason: reply::with_excerpt(&what, error.message().unwrap_or_default().as_bytes()),
+        reason: reply::with_excerpt(&what, message.as_bytes()),
         retry_after_ms: reply::retry_after_ms(answer.raw().headers().get("retry-after"), now_ms),
     })
 }

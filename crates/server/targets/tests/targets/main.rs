@@ -1,0 +1,5 @@
+//! Deliveries to servers on 127.0.0.1 that answer as they are told.
+
+mod aws;
+mod support;
+mod webhooks;
