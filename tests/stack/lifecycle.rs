@@ -13,7 +13,15 @@ use crate::harness::{Stack, call, sample, sample_path, succeed};
 #[ignore = "needs MiniStack and SAM"]
 async fn records_outlive_updates_and_the_stack_itself() {
     let mut stack = Stack::deploy("update", &[]);
-    for optional in ["Stream", "IntakeQueue", "BridgeFunction", "ProducePublicUrl", "MaintenanceAlarm", "Overview"] {
+    for optional in [
+        "Stream",
+        "IntakeQueue",
+        "BridgeFunction",
+        "DispatcherFunction",
+        "ProducePublicUrl",
+        "MaintenanceAlarm",
+        "Overview",
+    ] {
         assert_eq!(stack.resource(optional), None, "{optional} exists by default");
     }
     let [bucket, table, url] = ["BucketName", "TableName", "AdminUrl"].map(|name| stack.output(name).to_owned());

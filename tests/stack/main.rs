@@ -1,7 +1,7 @@
 //! template.yaml, deployed by SAM to a stand-in with IAM enforced and the real function binaries running.
 //!
 //! ```sh
-//! infra/install-tools sam ministack
+//! infra/install-tools sam ministack powertools
 //! .tools/ministack/bin/python infra/local/standin.py --port 4566 &
 //! cargo build --bins --tests
 //! AWS_ENDPOINT_URL=http://127.0.0.1:4566 WADI_TEST_FUNCTIONS=target/debug \
@@ -23,3 +23,4 @@ mod push;
 mod records;
 mod roles;
 mod serve;
+mod triggers;
