@@ -204,8 +204,8 @@ fn routes_can_grow() {
         ("#TopicConfig/properties/hold", json!({"type": "boolean"})),
         ("#Poll/properties/rack", json!({"type": "string"})),
         ("#Poll/properties/topics/maxItems", json!(1_000_000)),
-        ("#Format/enum/-", json!("hex")),
-        ("#Start/oneOf/-", json!({"type": "object", "required": ["last"]})),
+        ("#FetchRequest/properties/partitions/items/properties/offset/anyOf/1/enum/-", json!("last")),
+        ("#NewRecord/oneOf/-", json!({"required": ["value_hex"]})),
         ("/paths/~1v1~1status/put", json!({"requestBody": {"required": true}})),
     ] {
         assert_eq!(changed(pointer, value).breaks(&today), [""; 0], "{pointer}");
