@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::builder::ArgPredicate;
 use wadi_api::trigger::DEFAULT_BATCH_SIZE;
 use wadi_api::{Error, limits};
 use wadi_cost::{Bill, Prices, Reading, Tier, Via, Workload};
@@ -46,9 +47,10 @@ pub struct Args {
     /// standard, express or inline
     #[arg(long, default_value = "standard", value_parser = parse::named::<Tier>)]
     tier: Tier,
-    /// Consumers or groups, each of which reads every record as it arrives. The default is 1, or 0 with triggers
-    #[arg(long, value_name = "N")]
-    consumers: Option<u32>,
+    /// Consumers or groups, each of which reads every record as it arrives. With triggers, the default is 0
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    #[arg(default_value_if("triggers", "0", "1"), default_value_if("triggers", ArgPredicate::IsPresent, "0"))]
+    consumers: u32,
     /// Processes that share each consumer's partitions
     #[arg(long, default_value_t = 1, value_parser = one_to(limits::PARTITIONS), value_name = "N")]
     members: u32,
@@ -127,7 +129,7 @@ pub fn run(args: Args) -> Result<()> {
         partitions: args.partitions,
         journals: args.journals,
         tier: args.tier,
-        consumers: args.consumers.unwrap_or((args.triggers == 0).into()),
+        consumers: args.consumers,
         triggers: args.triggers,
         batch_size: args.batch_size,
         handler_seconds: args.handler_time.as_secs_f64(),
