@@ -64,7 +64,8 @@ impl Log {
     /// Takes a topic from the catalog whose `deleted_ms` is set. It outlasts passing failures, so give it a deadline.
     pub async fn finish_deletion(&self, topic: &Topic) -> Result<()> {
         self.0.topics.lock().remove(&topic.name);
-        try_concurrently(topic.config.journals as usize, topic.journal_ids().map(|id| self.seal(id))).await?;
+        let seals = topic.journal_ids().map(|id| self.seal(&topic.name, id));
+        try_concurrently(topic.config.journals as usize, seals).await?;
         let mut backoff = Backoff::new(20, 500);
         loop {
             let deleted_topic = Topic { deleted_ms: Some(self.env().now_ms()), ..topic.clone() };
@@ -80,23 +81,24 @@ impl Log {
         }
     }
 
-    async fn seal(&self, journal: JournalId) -> Result<()> {
+    async fn seal(&self, name: &str, journal: JournalId) -> Result<()> {
         let journal = self.journal(journal);
-        match self.seal_and_settle(&journal).await {
+        match self.seal_and_settle(name, &journal).await {
             // Deleting a damaged topic is the way to be rid of it.
             Err(error) if error.code == Code::Damaged => journal.seal_unread().await,
             sealed => sealed,
         }
     }
 
-    async fn seal_and_settle(&self, journal: &Journal) -> Result<()> {
+    async fn seal_and_settle(&self, name: &str, journal: &Journal) -> Result<()> {
         let mut backoff = Backoff::new(20, 500);
         loop {
             journal.refresh().await?;
             if journal.inspect(|state| state.sealed) {
                 return Ok(());
             }
-            let conditions = TicketConditions { seal: true, ..TicketConditions::default() };
+            // This wakes its triggers, which must go on to watch a later topic of this name.
+            let conditions = TicketConditions { seal: true, topic: Some(name.into()), ..TicketConditions::default() };
             match journal.commit(vec![Command::Seal], &conditions, self.deadline_ms()).await {
                 Err(CommitError::Failed(error)) if error.retriable => self.env().pause(&mut backoff).await,
                 Err(CommitError::Failed(error)) if error.code != Code::UnknownTopic => return Err(error),

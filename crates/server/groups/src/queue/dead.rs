@@ -6,7 +6,7 @@ use futures::lock::Mutex;
 use wadi_api::produce::Append;
 use wadi_api::queue::headers;
 use wadi_api::routing::Turn;
-use wadi_api::{Code, Header, NewRecord, Record, Result};
+use wadi_api::{Code, Error, Header, NewRecord, Record, Result};
 use wadi_core::concurrently;
 use wadi_core::produce::IdempotencyToken;
 use wadi_core::topics::Topic;
@@ -24,8 +24,8 @@ const SMALL_BYTES: usize = 256 * 1024;
 const DEAD_LETTER_MS: i64 = 3_000;
 
 impl Queues {
-    /// A failure is only logged: the ranges stay marked, and their neighbours carry on.
-    pub(crate) async fn dead_letter(&self, queue: &Queue, topic: &Topic, dying: Vec<(u32, &[Dying])>) {
+    /// Gives one of its failures, if any. Those ranges stay marked, and their neighbours carry on.
+    pub(crate) async fn dead_letter(&self, queue: &Queue, topic: &Topic, dying: Vec<(u32, &[Dying])>) -> Option<Error> {
         let (env, large) = (self.env(), &Mutex::new(()));
         let until_ms = env.now_ms() + DEAD_LETTER_MS;
         let write = |(partition, dying): (u32, Dying)| async move {
@@ -34,15 +34,16 @@ impl Queues {
             }
             let letters = Box::pin(self.write_letters((queue, topic, partition), &dying, large));
             let outcome = env.until(until_ms + DEAD_LETTER_MS, letters).await?;
-            outcome.inspect_err(|error| tracing::warn!(%error, queue = queue.name, "cannot dead-letter")).ok()?;
-            Some((partition, dying.range))
+            let outcome = outcome.inspect_err(|error| tracing::warn!(%error, queue = queue.name, "cannot dead-letter"));
+            Some(outcome.map(|()| (partition, dying.range)))
         };
         let mut ranges = Vec::new();
         for (partition, own) in dying {
             ranges.extend(own.iter().map(|dying| (partition, dying.clone())));
         }
         let written = concurrently(PARALLEL_RANGES, ranges.into_iter().map(write)).await;
-        let written: Vec<(u32, LockRange)> = written.into_iter().flatten().collect();
+        let failure = written.iter().flatten().find_map(|outcome| outcome.clone().err());
+        let written: Vec<(u32, LockRange)> = written.into_iter().flatten().flatten().collect();
         let mut partitions: Vec<u32> = written.iter().map(|(partition, _)| *partition).collect();
         partitions.dedup();
         let written = &written;
@@ -54,6 +55,7 @@ impl Queues {
             }
         };
         concurrently(16, partitions.into_iter().map(unmark)).await;
+        failure
     }
 
     async fn write_letters(&self, source: QueuePartitionRef<'_>, dying: &Dying, large: &Mutex<()>) -> Result<()> {

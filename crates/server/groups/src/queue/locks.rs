@@ -272,6 +272,15 @@ impl Locks {
         self.ranges.iter_mut().filter_map(claim).take(most).collect()
     }
 
+    /// Sets when every dying range is next taken on.
+    pub fn retry_dead_letters_at(&mut self, time_ms: i64) {
+        for range in &mut self.ranges {
+            if let State::DeadLettering { retry_ms, .. } = &mut range.state {
+                *retry_ms = time_ms;
+            }
+        }
+    }
+
     /// Finishes dying ranges whose letters are written. A late call must spare what a redrive has since brought back.
     pub fn forget(&mut self, written: &[LockRange]) {
         let is_written = |range: &LockRange| {

@@ -13,6 +13,8 @@ use crate::start::fetch_from;
 
 /// Keeps a small budget from costing a fetch for each batch.
 const FETCH_BYTES_MIN: usize = 256 * 1024;
+/// Scattered ranges cost a fetch each, and thousands would outlast their lock. None is begun after this long.
+const READ_MS: i64 = 2_000;
 
 #[derive(Default)]
 pub struct ReadRecords {
@@ -52,12 +54,17 @@ fn copy(record: &RecordRef) -> Record {
     Record { offset, timestamp, key: owned(key), value: owned(value), headers }
 }
 
+/// The first of these ranges, in order and apart, that reaches past an offset.
+fn range_from(ranges: &[LockRange], offset: u64) -> Option<&LockRange> {
+    ranges.get(ranges.partition_point(|range| range.offsets().end <= offset))
+}
+
 impl ReadRecords {
     /// Takes the wanted records from `next_offset` on, and says whether a later batch may have more.
     fn take(&mut self, batch: &Batch, ranges: &[LockRange], budget: &Budget) -> Result<bool> {
         let end = ranges.last().map_or(0, |range| range.offsets().end);
         self.next_offset = self.next_offset.max(batch.base_offset());
-        let Some(range) = ranges.iter().find(|range| range.offsets().end > self.next_offset) else { return Ok(false) };
+        let Some(range) = range_from(ranges, self.next_offset) else { return Ok(false) };
         if range.first >= batch.next_offset() {
             return Ok(true);
         }
@@ -85,7 +92,7 @@ impl ReadRecords {
 }
 
 impl Queues {
-    /// Reads the records of these ranges, in order, while the budget lasts.
+    /// Reads the records of these ranges, in order, while the budget and the time last.
     pub(crate) async fn read_ranges(
         &self,
         (queue, topic, partition): QueuePartitionRef<'_>,
@@ -93,9 +100,13 @@ impl Queues {
         budget: &Budget,
     ) -> Result<ReadRecords> {
         let (mut read, end) = (ReadRecords::default(), ranges.last().map_or(0, |range| range.offsets().end));
-        while let Some(range) = ranges.iter().find(|range| range.offsets().end > read.next_offset) {
+        let until_ms = self.env().now_ms() + READ_MS;
+        while let Some(range) = range_from(ranges, read.next_offset) {
             let offset = range.first.max(read.next_offset);
             read.next_offset = offset;
+            if range.first > ranges[0].first && self.env().now_ms() >= until_ms {
+                break;
+            }
             let fetch = FetchRequest::one(&topic.name, partition, Position::Offset(offset));
             let max_records = (range.offsets().end - offset) as usize;
             let fetch = FetchRequest { max_records, max_bytes: budget.fetch_bytes.max(FETCH_BYTES_MIN), ..fetch };

@@ -136,7 +136,9 @@ impl Triggers {
                     self.queues.ensure_dead_letter_topic(&new.queue()).await?;
                 }
                 // Whoever asks for these wants to see at once whether the target is mended.
-                if new.config.target != old.config.target || options.paused == Some(false) {
+                let has_moved = new.config.target != old.config.target
+                    || new.config.dead_letter_topic != old.config.dead_letter_topic;
+                if has_moved || options.paused == Some(false) {
                     if_readable(self.unlock(&old, |lock| lock == DELAYED).await)?;
                 }
                 made = new.ensure_secret(env).map(|secret| (secret, new.secret.clone())).or(made);
@@ -154,13 +156,14 @@ impl Triggers {
         self.log().in_time(Box::pin(alter)).await
     }
 
-    /// Makes the records that these locks hold wait again.
+    /// Makes the records that these locks hold wait again, and dead letters due.
     pub(super) async fn unlock(&self, trigger: &Trigger, is_freed: fn(u32) -> bool) -> Result<()> {
         let Some(topic) = live_topic(self.log(), &trigger.config.topic).await? else { return Ok(()) };
         let unlock = |locks: &mut Locks| {
             let held =
                 locks.ranges.iter_mut().filter(|it| matches!(it.state, State::Locked { lock, .. } if is_freed(lock)));
             held.for_each(|range| range.state = State::Waiting);
+            locks.retry_dead_letters_at(0);
         };
         let (queue, mut updates) = (trigger.queue(), Vec::new());
         for (partition, locks) in (0..).zip(self.queues.all_locks(&queue, &topic).await?) {

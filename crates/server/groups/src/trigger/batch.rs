@@ -1,7 +1,8 @@
 //! Choosing a partition's next batch, and deciding what becomes of it. Nothing here does I/O.
 //!
 //! A batch that fails as a whole comes back in halves, until the cause is alone. A record uses up an attempt only when
-//! it fails alone or by name, so its neighbours never do, and nor does a worker's crash.
+//! it fails alone or by name, so its neighbours never do, and nor does a worker's crash. Where order matters, only the
+//! first name counts, since the records behind it may have failed for its sake.
 
 use std::ops::Range;
 

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use wadi_api::Result;
 use wadi_api::routing::murmur2;
+use wadi_api::{Error, Result};
 use wadi_core::format::{JournalId, keys};
 use wadi_core::store::{Consistency, Query, Versioned};
 use wadi_core::{concurrently, try_concurrently};
 
 use super::Triggers;
 use super::activity::Activity;
+use super::lane::shorten;
 use super::look::needs_watching;
-use crate::start::if_readable;
+use crate::start::{if_readable, live_topic};
 
 /// The schedule checks each quiet trigger's topic this often, in case a wake-up was lost.
 pub const SWEEP_MINUTES: u32 = 15;
@@ -60,12 +61,21 @@ impl Triggers {
             for (trigger, activity) in all.into_iter().filter(|(_, activity)| activity.can_start(now_ms)) {
                 let is_swept = is_swept(&trigger);
                 checks.push(async move {
-                    (activity.is_due(now_ms) || is_swept && self.has_news(&activity).await).then_some(trigger)
+                    let is_due = activity.is_due(now_ms) || is_swept && self.has_news(&activity).await;
+                    (is_due && !self.still_lacks(&trigger.topic, &activity).await).then_some(trigger)
                 });
             }
             Ok(concurrently(32, checks).await.into_iter().flatten().collect())
         };
         self.log().in_time(due).await
+    }
+
+    /// Whether a worker has reported the topic missing, and another could only do the same.
+    async fn still_lacks(&self, topic: &str, Activity { notes, .. }: &Activity) -> bool {
+        let missing = shorten(&Error::unknown_topic(topic).detail);
+        notes.outages > 0
+            && notes.last_error.as_ref().is_some_and(|(_, detail)| *detail == missing)
+            && matches!(live_topic(self.log(), topic).await, Ok(None))
     }
 
     /// Whether the topic has changed since a worker last looked. If that cannot be read, a worker will say why.

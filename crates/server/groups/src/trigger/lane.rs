@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::lock::Mutex;
 use sha2::{Digest, Sha256};
-use wadi_api::{Error, Record, Result, limits};
+use wadi_api::{Code, Error, Record, Result, limits};
 use wadi_core::env::Metric;
 use wadi_core::topics::Topic;
 
@@ -24,6 +24,8 @@ const LANES_BYTES: usize = 16 << 20;
 const ERROR_CHARS: usize = 240;
 /// An unordered trigger finds new records whatever fails, so each lane rests after a failure, for at most this long.
 const REST_MS: u64 = 5_000;
+/// How long dead letters wait when their topic is missing. A shorter wait would keep a worker running for ever.
+const NO_TOPIC_MS: i64 = 5 * 60_000;
 
 pub struct Lane {
     pub trigger: Arc<Trigger>,
@@ -35,14 +37,20 @@ pub struct Lane {
     pub turn: Arc<Mutex<()>>,
 }
 
-/// A partition's locks as a lane left them, and the target's reply if anything was sent.
-pub type LaneEnd = (Locks, Option<Reply>);
+pub struct LaneEnd {
+    /// The partition's, as the lane left them.
+    pub locks: Locks,
+    pub has_locked: bool,
+    /// `None` if nothing was sent.
+    pub reply: Option<Reply>,
+    pub dead_letter_error: Option<Error>,
+}
 
 pub fn shorten(text: &str) -> String {
     text.chars().take(ERROR_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-fn tidy(mut reply: Reply, sent: &[u64]) -> Reply {
+fn tidy(mut reply: Reply, sent: &[u64], is_ordered: bool) -> Reply {
     if let Reply::Partial(_, failure) | Reply::Failed(failure) | Reply::Unavailable(failure) = &mut reply {
         failure.reason = shorten(&failure.reason);
         failure.retry_after_ms = failure.retry_after_ms.min(limits::DELAY_MS);
@@ -56,6 +64,9 @@ fn tidy(mut reply: Reply, sent: &[u64]) -> Reply {
         Reply::Partial(mut failed, failure) => {
             failed.sort_unstable();
             failed.dedup();
+            if is_ordered {
+                failed.truncate(1);
+            }
             Reply::Partial(failed, failure)
         }
         reply => reply,
@@ -104,14 +115,21 @@ impl Worker {
             locks = settled;
             reply = Some(outcome.reply).filter(|reply| *reply != Reply::Accepted || !outcome.sent.is_empty());
         }
-        if !dying.is_empty() {
-            env.until(log.deadline_ms(), queues.dead_letter(&queue, &lane.topic, vec![(lane.partition, &dying)])).await;
+        let dead_letter = queues.dead_letter(&queue, &lane.topic, vec![(lane.partition, &dying)]);
+        let dead_letter_error = env.until(log.deadline_ms(), dead_letter).await.flatten();
+        if dead_letter_error.as_ref().is_some_and(|error| error.code == Code::UnknownTopic) {
+            let put_off = |locks: &mut Locks| {
+                locks.retry_dead_letters_at(env.now_ms() + NO_TOPIC_MS);
+                locks.clone()
+            };
+            let _turn = lane.turn.lock().await;
+            locks = log.in_time(queues.update_locks(source, None, put_off)).await?;
         }
         let is_whole_failure = |reply: &Reply| matches!(reply, Reply::Failed(_) | Reply::Partial(..));
         if !config.ordered && reply.as_ref().is_some_and(is_whole_failure) {
             env.sleep_about_ms(config.backoff_ms.min(REST_MS) as i64).await;
         }
-        Ok((locks, reply))
+        Ok(LaneEnd { locks, has_locked: !claim.locked.is_empty(), reply, dead_letter_error })
     }
 
     async fn deliver(
@@ -154,6 +172,6 @@ impl Worker {
         let reply = env.until(time_ms + timeout_ms, send).await.unwrap_or_else(|| {
             Reply::Failed(Failure::new(format!("the target did not answer within timeout_ms, {timeout_ms}")))
         });
-        Ok(Outcome { reply: tidy(reply, &sent), sent, next_offset })
+        Ok(Outcome { reply: tidy(reply, &sent, config.ordered), sent, next_offset })
     }
 }

@@ -82,8 +82,10 @@ impl Worker {
         let queue = trigger.queue();
         let journals = try_concurrently(32, topic.journal_ids().map(settle));
         let (journals, all) = futures::try_join!(journals, self.triggers.queues.all_locks(&queue, &topic))?;
-        let partition = |(partition, locks): (u32, Locks)| {
+        let partition = |(partition, mut locks): (u32, Locks)| {
             let counters = journals[topic.config.journal_of(partition) as usize].1.counters(partition);
+            // What the log has deleted must not count as unfinished, or a rest for its sake would never be lifted.
+            locks.start_at(counters.start_offset);
             (counters.start_offset..counters.next_offset, locks)
         };
         let partitions = (0..).zip(all.into_iter().map(|locks| locks.value)).map(partition).collect();

@@ -2,6 +2,9 @@
 //!
 //! Such a trigger never catches up, but nor does one on a busy topic. So a long streak is put to a test: deliver one
 //! batch, and then rest for twice as long. Only in a loop does the topic grow with every delivery and in no rest.
+//!
+//! A handler that answers only others' records passes too, while they pause and it works off their backlog. So trials
+//! count only on records that were written during the test, unless others have been silent for long.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +15,8 @@ const GENERATIONS: u32 = 4;
 /// Records that arrive at random pass one trial at most 15% of the time.
 const TRIALS: u32 = 8;
 const REST_MS: i64 = 200;
+/// A loop that multiplies its records may never work off its backlog, so trials also count after this long.
+const SILENCE_MS: i64 = 2 * 60_000;
 
 /// The work since the trigger last caught up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +53,8 @@ pub struct LoopGuard {
     pub streak: Streak,
     step: Step,
     trials: u32,
+    /// The topic's size when the test began, and the time from which trials count in any case.
+    began: (u64, i64),
 }
 
 /// What a worker has just seen.
@@ -76,7 +83,7 @@ impl LoopGuard {
         let ready = Step::Ready { size, since_ms: now_ms };
         match self.step {
             Step::Counting if streak.deliveries >= DELIVERIES && streak.generations > GENERATIONS => {
-                self.step = Step::Draining;
+                (self.step, self.began) = (Step::Draining, (size, now_ms + SILENCE_MS));
             }
             _ if !is_still => {}
             Step::Draining | Step::Ready { .. } => self.step = ready,
@@ -87,7 +94,10 @@ impl LoopGuard {
             }
             Step::Delivering { .. } => *self = Self::default(),
             Step::Resting { size: before, .. } if size > before => *self = Self::default(),
-            Step::Resting { until_ms, .. } if now_ms >= until_ms => (self.step, self.trials) = (ready, self.trials + 1),
+            Step::Resting { until_ms, .. } if now_ms >= until_ms => {
+                self.trials += u32::from(reached >= self.began.0 || now_ms >= self.began.1);
+                self.step = ready;
+            }
             Step::Counting | Step::Resting { .. } => {}
         }
         self.trials >= TRIALS
@@ -105,6 +115,16 @@ impl LoopGuard {
     /// A trial's delivery does not wait for the pace, which would only make its rest longer.
     pub fn is_in_trial(&self) -> bool {
         matches!(self.step, Step::Ready { .. })
+    }
+
+    /// A worker stays through a rest, however long, since the next would not know of it.
+    pub fn is_resting(&self) -> bool {
+        matches!(self.step, Step::Resting { .. })
+    }
+
+    /// A test ends with its worker. If each began it anew, a slow target would get one batch at a time for ever.
+    pub fn streak_to_keep(&self) -> Streak {
+        if matches!(self.step, Step::Counting) { self.streak } else { Streak::default() }
     }
 
     pub fn note_start(&mut self) {

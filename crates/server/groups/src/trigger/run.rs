@@ -98,7 +98,9 @@ impl<'a> Run<'a> {
                 match ready_ms {
                     _ if self.is_over || now_ms >= self.last_start_ms() => break Some(now_ms),
                     _ if !self.is_still => look_ms = now_ms,
-                    Some(ready_ms) if ready_ms <= now_ms + WAIT_MS => look_ms = look_ms.min(ready_ms),
+                    Some(ready_ms) if ready_ms <= now_ms + WAIT_MS || self.guard.is_resting() => {
+                        look_ms = look_ms.min(ready_ms)
+                    }
                     ready_ms => break ready_ms,
                 }
                 if self.view.is_none() {
@@ -122,7 +124,7 @@ impl<'a> Run<'a> {
     }
 
     fn notes(&self) -> Notes {
-        Notes { streak: self.guard.streak, ..self.notes.clone() }
+        Notes { streak: self.guard.streak_to_keep(), ..self.notes.clone() }
     }
 
     fn pace_ms(&self) -> u64 {
@@ -205,7 +207,7 @@ impl<'a> Run<'a> {
 
     fn learn_lane(&mut self, partition: u32, topic: TopicId, end: Result<LaneEnd>) {
         self.lanes -= 1;
-        let (locks, reply) = match end {
+        let LaneEnd { locks, has_locked, reply, dead_letter_error } = match end {
             Ok(end) => end,
             Err(error) => return self.rest(&Failure::new(error.detail), STORE_BACKOFF_MS),
         };
@@ -214,7 +216,8 @@ impl<'a> Run<'a> {
             (view.partitions[partition as usize].1, first_ms) = (locks, view.trigger.config.backoff_ms);
         }
         match &reply {
-            None => self.notes.outages = 0,
+            None if has_locked => self.notes.outages = 0,
+            None => {}
             Some(Reply::Unavailable(failure)) => self.rest(failure, first_ms),
             Some(Reply::Failed(failure) | Reply::Partial(_, failure)) => {
                 self.notes.outages = 0;
@@ -225,6 +228,9 @@ impl<'a> Run<'a> {
                 self.notes.last_delivery_ms = Some(self.env.now_ms());
                 self.guard.streak.deliveries = self.guard.streak.deliveries.saturating_add(1);
             }
+        }
+        if let Some(error) = dead_letter_error {
+            self.note_error(&format!("cannot write dead letters: {}", error.detail));
         }
     }
 

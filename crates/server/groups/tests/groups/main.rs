@@ -1,4 +1,4 @@
-//! Groups, transactions and queues on simulated stores.
+//! Groups, transactions, queues and triggers on simulated stores.
 
 mod admin;
 mod classic;

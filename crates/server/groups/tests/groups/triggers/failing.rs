@@ -1,7 +1,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use wadi_api::queue::headers;
-use wadi_sim::{Bucket, run};
+use wadi_sim::{Bucket, Latency, run};
 
 use super::waking::stack;
 use super::*;
@@ -26,7 +26,7 @@ fn a_target_that_is_down_for_an_hour_loses_nothing_and_dead_letters_nothing() {
     ];
     for (reply, ordered) in replies.into_iter().flat_map(|reply| [(reply, true), (reply, false)]) {
         run(async {
-            let (world, groups) = setup(1).await;
+            let (world, groups) = setup_unhurried().await;
             let (clock, up_ms) = (world.clone(), world.now_ms() + HOUR_MS);
             let handler = Handler::new(move |sent| {
                 std::future::ready(if clock.now_ms() < up_ms { reply(&sent) } else { Reply::Accepted })
@@ -175,4 +175,44 @@ fn mending_the_target_ends_the_wait() {
             assert_eq!(left(&groups, "hook").await, (0, 0));
         });
     }
+}
+
+#[test]
+fn an_ordered_handler_may_list_all_that_follows_a_failure_without_condemning_it() {
+    run(async {
+        let (world, groups) = setup(1).await;
+        fill(&groups, "t", [0], 4).await;
+        trigger(&groups, "hook", |it| it.max_attempts = Some(1)).await;
+        let handler = Handler::new(async |sent| {
+            Reply::Partial(sent.offsets().into_iter().skip_while(|at| *at != 1).collect(), Failure::new("listed"))
+        });
+        handler.serve(&world);
+        sleep_ms(1_000).await;
+        assert_eq!(handler.batches(), [&[0, 1, 2, 3][..], &[2, 3]]);
+        assert_eq!(letters(&groups).await, [(1, "listed".into())]);
+    });
+}
+
+#[test]
+fn records_too_scattered_to_read_within_one_lock_go_in_several_batches() {
+    run(async {
+        let (world, groups) = setup_unhurried().await;
+        for _ in 0..60 {
+            fill(&groups, "t", [0], 1).await;
+        }
+        trigger(&groups, "hook", |it| (it.ordered, it.backoff_ms) = (Some(false), Some(10_000))).await;
+        let handler = Handler::new(async |sent| {
+            let odd = sent.offsets().into_iter().filter(|at| at % 2 == 1 && sent.records.len() == 60);
+            Reply::Partial(odd.collect(), Failure::new("listed"))
+        });
+        let first = handler.serve(&world);
+        sleep_ms(1_000).await;
+        first.abort();
+        world.set_latency(Latency::aws());
+        world.set_faults(wadi_sim::Faults { slow: 1.0, slow_max: Duration::from_secs(1), ..wadi_sim::Faults::none() });
+        handler.serve(&world);
+        sleep_ms(200_000).await;
+        let again = &handler.batches()[1..];
+        assert!(again.len() > 1 && again.concat().len() == 30, "{again:?}");
+    });
 }

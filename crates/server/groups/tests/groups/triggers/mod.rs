@@ -6,15 +6,17 @@ mod delivering;
 mod failing;
 mod formats;
 mod loops;
-mod waking;
+pub mod waking;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use wadi_api::Record;
+use wadi_api::topic::{AlterOptions, TopicOptions};
 use wadi_api::trigger::{Target, TriggerOptions, TriggerStatus};
 use wadi_groups::Groups;
 use wadi_groups::trigger::{AllowedTargets, Delivery, Failure, Reply, Sender, Triggers, Worker};
@@ -80,6 +82,14 @@ impl Handler {
         let worker = self.worker(world);
         tokio::spawn(async move { match worker.serve().await {} })
     }
+}
+
+/// A worker looks once a pace, so a long one makes long waits quick to simulate.
+pub async fn setup_unhurried() -> (World, Groups) {
+    let (world, groups) = setup_at_level_2(1).await;
+    let pace = TopicOptions::default().with_pace(Duration::from_secs(5));
+    groups.log().alter_topic_with("t", &pace, AlterOptions::default()).await.unwrap();
+    (world, groups)
 }
 
 pub fn failed(reason: &str) -> Reply {
