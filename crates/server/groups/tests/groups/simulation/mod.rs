@@ -7,6 +7,7 @@ mod groups;
 mod queues;
 mod together;
 mod transactions;
+mod triggers;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -30,7 +31,11 @@ const LEASE_MS: u64 = 4_000;
 
 /// Runs each seed, and gives the sum of what they counted.
 fn for_each_seed<F: Future<Output = u64>>(scenario: impl Fn(Arc<Sim>) -> F) -> u64 {
-    wadi_sim::seeds(SEEDS).map(|seed| wadi_sim::run(async { scenario(Sim::new(seed).await).await })).sum()
+    for_seeds(SEEDS, scenario)
+}
+
+fn for_seeds<F: Future<Output = u64>>(count: u64, scenario: impl Fn(Arc<Sim>) -> F) -> u64 {
+    wadi_sim::seeds(count).map(|seed| wadi_sim::run(async { scenario(Sim::new(seed).await).await })).sum()
 }
 
 struct Sim {
