@@ -81,8 +81,7 @@ pub enum EventShape {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Filter {
-    /// To match records with no key, give `[null]`.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "crate::topic::present", skip_serializing_if = "Option::is_none")]
     pub key: Option<Value>,
     /// By header name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -145,7 +144,7 @@ pub struct TriggerOptions {
     /// How records are written, as in a fetch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
-    /// The default, the trigger's name and `.dead`, is created with it.
+    /// The default, the trigger's name and `.dead`, is created when it is needed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_letter_topic: Option<String>,
     /// Whether its handler may go on feeding its topic for ever. The default is false.

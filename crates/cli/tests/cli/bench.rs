@@ -81,6 +81,7 @@ fn ordinary_workloads_stay_within_their_budgets() {
 fn the_manual_has_the_figures_that_the_command_gives() {
     let rows = include_str!("../../../../docs/cost.md")
         .lines()
+        .take_while(|line| *line != "## Triggers")
         .filter_map(|row| row.split_once("| `--rate ")?.1.split_once("` | "));
     let rows: Vec<_> = rows.filter(|(flags, _)| *flags != "SIZE").collect();
     assert!(rows.len() > 10);

@@ -73,7 +73,6 @@ fn a_mistake_is_named_and_makes_nothing() {
         ("--event kafka", "wadi or msk"),
         ("--filter-field n", "NAME=VALUE"),
         (r#"--filter {"field":{"n":1}}"#, "key, headers and fields"),
-        (r#"--filter {"key":null}"#, "[null]"),
     ] {
         dev.run(&format!("{CREATE} {flags}")).fails(2, &[saying]);
     }

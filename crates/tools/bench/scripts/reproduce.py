@@ -108,15 +108,11 @@ def bill() -> None:
 
 
 def triggers() -> None:
-    woken, *idle = rows("wadi-bench", "triggers")
+    woken, idle = rows("wadi-bench", "triggers")
     table(["Acknowledgement to handler P50", "P99"], [[*tails(woken, "delay")]])
     services = ["Lambda", "S3", "DynamoDB", "CloudWatch"]
-    body: list[list[str | float]] = []
-    for row in idle:
-        shares = [sum(line["dollars"] for line in row["lines"] if line["item"].startswith(name)) for name in services]
-        topics = "one, shared" if row["dead_letter_topic"] else "one each, the default"
-        body.append([topics, *(f"{part:.3f}" for part in [*shares, sum(shares)])])
-    table(["Dead-letter topics", *services, "$ a month"], body)
+    shares = [sum(line["dollars"] for line in idle["lines"] if line["item"].startswith(name)) for name in services]
+    table([*services, "$ a month"], [[f"{part:.3f}" for part in [*shares, sum(shares)]]])
 
 
 def estimates() -> None:

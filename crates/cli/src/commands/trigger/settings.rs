@@ -98,7 +98,6 @@ fn filter(text: &str) -> Result<Filter> {
     let parts: Map<String, Value> = serde_json::from_str(text)?;
     let is_known = |name: &String| ["key", "headers", "fields"].contains(&name.as_str());
     anyhow::ensure!(parts.keys().all(is_known), "a filter has only key, headers and fields");
-    anyhow::ensure!(parts.get("key") != Some(&Value::Null), "to match records with no key, give [null]");
     Ok(serde_json::from_value(parts.into())?)
 }
 

@@ -1,6 +1,6 @@
 //! Making, changing, describing and deleting triggers.
 
-use wadi_api::queue::Redriven;
+use wadi_api::queue::{Redriven, default_dead_letter_topic};
 use wadi_api::topic::check_name;
 use wadi_api::trigger::{Target, TriggerError, TriggerOptions, TriggerStatus};
 use wadi_api::{Code, Error, Result};
@@ -81,6 +81,9 @@ impl Triggers {
             let began = self.queues.begin(&wanted.config.topic, wanted.config.from).await?;
             let mut new = Trigger { id, began, ..wanted.clone() };
             let secret = new.ensure_secret(env);
+            // Even an empty topic adds to a deployment's bill, so there the first dead letter makes the default one.
+            let is_put_off = self.log().options().create_topics.is_none()
+                && new.config.dead_letter_topic == default_dead_letter_topic(name);
             let activity = loop {
                 let (mut stored, found) = self.read(name).await?;
                 let mut activity = self.activity(&new).await?;
@@ -96,6 +99,7 @@ impl Triggers {
                             format!("trigger {name:?} exists with other settings; alter it, or delete it first");
                         return Err(Error::new(Code::AlreadyExists, detail));
                     }
+                    None if is_put_off => {}
                     None => self.queues.ensure_dead_letter_topic(&new.queue()).await?,
                 }
                 let first = Activity { id: new.id, paused: options.paused.unwrap_or(false), ..Activity::default() };

@@ -54,7 +54,6 @@ fn every_setting_is_read_from_strings_and_returns_to_its_default_when_removed() 
 
         trigger.delete("t", &least).await;
         assert!(trigger.trigger_names().await.is_empty());
-        assert_eq!(trigger.topic("t.dead").await.partitions, 1);
     });
 }
 

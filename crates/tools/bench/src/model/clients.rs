@@ -54,7 +54,7 @@ pub fn run(workload: &Workload, load: &Load) -> Played {
             readers.spawn(stack.dispatcher.clone().run());
         }
         for number in 0..workload.triggers {
-            stack.dispatcher.create_trigger(&format!("trigger-{number}"), TOPIC, None).await;
+            stack.dispatcher.create_trigger(&format!("trigger-{number}"), TOPIC).await;
         }
         for consumer in (0..workload.consumers).flat_map(|consumer| (0..workload.members).map(move |_| consumer)) {
             let (play, client) = (play.clone(), stack.client(rng.u64(..), consumer));

@@ -76,10 +76,9 @@ impl Dispatcher {
         })
     }
 
-    pub async fn create_trigger(&self, name: &str, topic: &str, dead_letter_topic: Option<&str>) {
+    pub async fn create_trigger(&self, name: &str, topic: &str) {
         let mut options = TriggerOptions::new(topic, Target::url("https://handler.example/"));
         options.batch_size = Some(self.batch_size);
-        options.dead_letter_topic = dead_letter_topic.map(String::from);
         let (triggers, allowed) = (Triggers::new(self.function.start()), AllowedTargets::any());
         triggers.create(name, &options, &allowed, |_| Ok(())).await.expect("the settings are valid");
     }

@@ -104,12 +104,10 @@ pub fn bill(report: impl Fn(Value)) {
 pub fn triggers(report: impl Fn(Value)) {
     report(json!({ "delay_ms": triggers::wake_delay(1000) }));
     let prices = Prices::default();
-    for dead_letter_topic in [None, Some("dead-letters")] {
-        let (week, table_bytes) = triggers::idle(100, dead_letter_topic);
-        let mut lines = (week * (MONTH_SECONDS / f64::from(triggers::WEEK_SECONDS))).bill(&prices).lines;
-        lines.push(wadi_cost::table_storage(table_bytes, &prices));
-        report(json!({ "dead_letter_topic": dead_letter_topic, "lines": lines }));
-    }
+    let (week, table_bytes) = triggers::idle(100);
+    let mut lines = (week * (MONTH_SECONDS / f64::from(triggers::WEEK_SECONDS))).bill(&prices).lines;
+    lines.push(wadi_cost::table_storage(table_bytes, &prices));
+    report(json!({ "lines": lines }));
 }
 
 pub fn estimates(report: impl Fn(Value)) {

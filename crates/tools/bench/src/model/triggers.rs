@@ -22,18 +22,15 @@ fn topic(number: u32) -> String {
 }
 
 /// Topics of eight partitions, the first `triggers` of which have a trigger each.
-async fn deploy(topics: u32, triggers: u32, dead_letter_topic: Option<&str>) -> Arc<Stack> {
+async fn deploy(topics: u32, triggers: u32) -> Arc<Stack> {
     let load = Load { partitions: 8, ..Load::default() };
     let stack = Stack::new(&Workload::default(), &load).await;
     let client = stack.client(load.seed, 0);
     for number in 0..topics {
         client.create_topic(&topic(number), &load.settings()).await.expect("the settings are valid");
     }
-    if let Some(name) = dead_letter_topic.filter(|_| triggers > 0) {
-        client.create_topic(name, &load.settings()).await.expect("the settings are valid");
-    }
     for number in 0..triggers {
-        stack.dispatcher.create_trigger(&format!("send-receipts-{number}"), &topic(number), dead_letter_topic).await;
+        stack.dispatcher.create_trigger(&format!("send-receipts-{number}"), &topic(number)).await;
     }
     stack.world.set_latency(Latency::aws());
     stack.world.set_limits(Limits::aws());
@@ -62,10 +59,10 @@ async fn hour(stack: &Stack, has_triggers: bool) -> Usage {
 /// What a trigger on each of `count` idle topics adds in a week, and the bytes that they add to the table.
 ///
 /// Once a week a worker renews each topic's mark. So it counts that hour, and one ordinary hour for all the others.
-pub fn idle(count: u32, dead_letter_topic: Option<&str>) -> (Usage, f64) {
+pub fn idle(count: u32) -> (Usage, f64) {
     let [(with, with_bytes), (without, without_bytes)] = [count, 0].map(|triggers| {
         wadi_sim::run(async {
-            let stack = deploy(count, triggers, dead_letter_topic).await;
+            let stack = deploy(count, triggers).await;
             // A trigger that has delivered something has items of their full size.
             for number in 0..count {
                 write(&stack, &topic(number)).await;
@@ -86,7 +83,7 @@ pub fn idle(count: u32, dead_letter_topic: Option<&str>) -> (Usage, f64) {
 /// Milliseconds from a record's acknowledgement to a warm handler's start, for records one to two minutes apart.
 pub fn wake_delay(records: usize) -> Percentiles {
     wadi_sim::run(async {
-        let (stack, mut rng) = (deploy(1, 1, None).await, fastrand::Rng::with_seed(1));
+        let (stack, mut rng) = (deploy(1, 1).await, fastrand::Rng::with_seed(1));
         tokio::spawn(stack.dispatcher.clone().run());
         let (mut arrivals_ms, mut delays_ms) = (stack.dispatcher.handler.arrivals_ms.subscribe(), Vec::new());
         for number in 0..records {

@@ -187,7 +187,7 @@ fn triggered(triggers: u32) -> Workload {
 #[test]
 fn idle_triggers() {
     let added = Usage::per_second(&triggered(10)) + Usage::per_second(&triggered(0)) * -1.0;
-    let (estimated, (counted, _)) = (added * f64::from(triggers::WEEK_SECONDS), triggers::idle(10, None));
+    let (estimated, (counted, _)) = (added * f64::from(triggers::WEEK_SECONDS), triggers::idle(10));
     assert_agree(estimated, counted);
 }
 

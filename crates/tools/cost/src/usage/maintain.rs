@@ -3,7 +3,7 @@
 use super::{Invocations, LINK_BYTES_PER_SECOND, Objects, Usage};
 use crate::{DAY_SECONDS, GB, MIB, Tier, Workload};
 
-pub(super) const PASS_SECONDS: f64 = 300.0;
+const PASS_SECONDS: f64 = 300.0;
 const SWEEP_SECONDS: f64 = 600.0;
 /// How long a WAL object or an entry lasts.
 const WAL_SECONDS: f64 = 2100.0;

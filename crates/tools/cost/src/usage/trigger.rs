@@ -3,7 +3,6 @@
 use wadi_api::limits;
 use wadi_api::trigger::DEFAULT_CONCURRENCY;
 
-use super::maintain::PASS_SECONDS;
 use super::{Invocations, LINK_BYTES_PER_SECOND, Objects, TABLE_READ_SECONDS, TABLE_WRITE_SECONDS, Usage};
 use crate::{DAY_SECONDS, Tier, Via, Workload};
 
@@ -140,12 +139,7 @@ pub(super) fn per_second(workload: &Workload) -> Usage {
         ..Usage::default()
     };
     let watch = lease(workload) + Usage { write_units: journals, ..Usage::default() };
-    // Each pass of `maintain` lists and checks each trigger's dead-letter topic, as counted.
-    let maintain = Invocations { seconds: 0.0002, ..Invocations::default() };
-    let dead_letter_topic = Usage { maintain, read_units: 0.6, ..Usage::default() };
-    let idle = scheduled * (1.0 / SCHEDULE_SECONDS)
-        + watch * (triggers / WATCH_SECONDS)
-        + dead_letter_topic * (triggers / PASS_SECONDS);
+    let idle = scheduled * (1.0 / SCHEDULE_SECONDS) + watch * (triggers / WATCH_SECONDS);
     if workload.bytes_per_second == 0.0 {
         return idle;
     }

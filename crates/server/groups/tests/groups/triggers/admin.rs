@@ -67,7 +67,7 @@ fn bad_settings_are_named_and_leave_nothing_behind() {
 }
 
 #[test]
-fn a_name_is_not_taken_over_and_a_deleted_trigger_leaves_only_its_dead_letters() {
+fn a_name_is_not_taken_over_and_a_deleted_trigger_leaves_nothing() {
     run(async {
         let (world, groups) = setup(1).await;
         let (service, any) = (triggers(&groups), AllowedTargets::any());
@@ -86,7 +86,7 @@ fn a_name_is_not_taken_over_and_a_deleted_trigger_leaves_only_its_dead_letters()
         sleep_ms(500).await;
         service.delete(&old).await.unwrap();
         assert_eq!(world.items().keys().find(|key| key.pk.starts_with("group")), None);
-        groups.log().reload_topic("hook.dead").await.unwrap();
+        assert_eq!(groups.log().list_topics().await.unwrap().len(), 1);
 
         trigger(&groups, "hook", |_| {}).await;
         fails(service.alter(&old, &options(|_| {}), &any, |_| Ok(())).await, Code::UnknownTrigger, "hook");

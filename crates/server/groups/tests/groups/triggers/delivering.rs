@@ -119,7 +119,7 @@ fn a_filter_passes_what_matches_every_pattern() {
         (json!({}), vec![0, 1, 2]),
         (json!({"key": {"prefix": "eu-"}}), vec![0]),
         (json!({"key": ["us-1", null]}), vec![1, 2]),
-        (json!({"headers": {"type": ["order", "refund"]}, "key": [null]}), vec![1]),
+        (json!({"headers": {"type": ["order", "refund"]}, "key": null}), vec![1]),
         (json!({"fields": {"status": "paid", "total": 12}}), vec![0]),
         (json!({"fields": {"status": null}}), vec![1, 2]),
         (json!({"fields": {"a/b": true, "/user/id": 9_007_199_254_740_993_u64}}), vec![1]),
