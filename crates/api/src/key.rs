@@ -1,4 +1,4 @@
-//! API keys, as they travel over HTTP.
+//! API keys and tokens, as they travel over HTTP.
 
 use serde::{Deserialize, Serialize};
 
@@ -43,5 +43,37 @@ impl ApiKey {
 impl std::fmt::Debug for ApiKey {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.debug_struct("ApiKey").field("name", &self.name).field("allow", &self.allow).finish_non_exhaustive()
+    }
+}
+
+/// The body of `POST /v1/tokens`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NewToken {
+    /// `produce:TOPIC`, for that topic's ingest route, or `consume:TOPIC`, for its events.
+    pub allow: String,
+    pub expires_ms: i64,
+}
+
+impl NewToken {
+    pub fn new(allow: impl Into<String>, expires_ms: i64) -> Self {
+        Self { allow: allow.into(), expires_ms }
+    }
+}
+
+/// A credential for one route of one topic, which may go in a URL as `?token=`.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Token {
+    pub token: String,
+    pub expires_ms: i64,
+}
+
+impl std::fmt::Debug for Token {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Token").field("expires_ms", &self.expires_ms).finish_non_exhaustive()
     }
 }

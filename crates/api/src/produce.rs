@@ -86,6 +86,14 @@ pub enum Payload {
     },
 }
 
+/// Where one record, or the first record of one batch, went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Placement {
+    pub partition: u32,
+    pub offset: u64,
+}
+
 /// "Only if this partition's next offset is `offset`."
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

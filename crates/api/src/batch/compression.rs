@@ -75,10 +75,20 @@ impl Compression {
             Self::Lz4 => read_lz4_frame(&packed, limit),
             Self::Zstd => zstd::Decoder::with_buffer(&packed[..]).and_then(|decoder| read_within(decoder, limit)),
         };
-        plain.map_err(|error| corrupt(format!("the {} data is damaged: {error}", self.name())))?.ok_or_else(|| {
-            Error::too_large(format!("a request may decompress to at most {} bytes", limits::DECOMPRESSED_BYTES))
-        })
+        explain(self.name(), plain)
     }
+
+    /// The same for HTTP's `deflate`, which Kafka does not have.
+    #[doc(hidden)]
+    pub fn inflate(packed: &[u8], limit: usize) -> Result<Bytes> {
+        explain("deflate", read_within(flate2::bufread::ZlibDecoder::new(packed), limit))
+    }
+}
+
+fn explain(codec: &str, plain: io::Result<Option<Bytes>>) -> Result<Bytes> {
+    plain.map_err(|error| corrupt(format!("the {codec} data is damaged: {error}")))?.ok_or_else(|| {
+        Error::too_large(format!("a request may decompress to at most {} bytes", limits::DECOMPRESSED_BYTES))
+    })
 }
 
 fn read_within(reader: impl Read, limit: usize) -> io::Result<Option<Bytes>> {

@@ -1,5 +1,6 @@
 //! The JSON forms of records. A value is never re-encoded, so it comes back as the bytes that were sent.
 
+mod field;
 mod read;
 mod request;
 mod size;
@@ -14,7 +15,9 @@ use serde_ignored::Path;
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
-pub use read::{CappedList, parse_ndjson, parse_record, parse_records};
+#[doc(hidden)]
+pub use field::{Field, quote};
+pub use read::{CappedList, parse_array, parse_ndjson, parse_record, parse_records};
 pub use request::{JsonRecord, write_request};
 pub(crate) use size::check_size;
 pub use write::{ReplyBudget, write_fetched_fields, write_record, write_record_fields, write_text};

@@ -24,7 +24,11 @@ pub fn parse_records(body: &Bytes, topic: Option<&str>) -> Result<Append> {
     check_count(parsed.expected_offsets.len(), limits::REQUEST_BATCHES, "expected offsets")?;
     let mut current: Option<Arc<str>> = topic.map(Arc::from);
     let mut records = Vec::with_capacity(parsed.records.len());
-    for (index, Object(fields)) in parsed.records.into_iter().enumerate() {
+    for (index, Object(mut fields)) in parsed.records.into_iter().enumerate() {
+        // A record that has an offset was fetched, and these only say where it came from.
+        if fields.offset.is_some() {
+            (fields.partition, fields.topic) = (None, fields.topic.take().filter(|_| topic.is_none()));
+        }
         let convert = || {
             let topic = match (fields.topic.as_ref().map(|named| &*named.0), topic, &current) {
                 (None, Some(_), Some(same)) => same.clone(),
@@ -55,8 +59,7 @@ pub fn parse_records(body: &Bytes, topic: Option<&str>) -> Result<Append> {
 
 /// Reads one record as fetch gives it. Its `offset` and `topic` are ignored.
 pub fn parse_record(json: &Bytes) -> Result<NewRecord> {
-    let Object(mut fields): Object<Fields> = parse(json)?;
-    fields.offset = None;
+    let Object(fields): Object<Fields> = parse(json)?;
     fields.into_record(json)
 }
 
@@ -82,6 +85,20 @@ pub fn parse_ndjson(body: &Bytes) -> Result<Vec<NewRecord>> {
         check_count(records.len(), limits::REQUEST_RECORDS, "records")?;
     }
     Ok(records)
+}
+
+/// Reads each element as a value, where `null` is a tombstone. `None` if the body is not a JSON array.
+#[doc(hidden)]
+pub fn parse_array(body: &Bytes) -> Option<Result<Vec<NewRecord>>> {
+    let mut input = serde_json::Deserializer::from_str(as_text(body).ok()?);
+    let elements: Vec<&RawValue> = input.deserialize_seq(CappedList::new(limits::REQUEST_RECORDS, "a list")).ok()?;
+    input.end().ok()?;
+    let record = |(index, raw)| {
+        let value = raw_value(raw, body).map_err(|error| error.in_record(index))?;
+        Ok(NewRecord { value, ..NewRecord::default() })
+    };
+    let counted = check_count(elements.len(), limits::REQUEST_RECORDS, "records");
+    Some(counted.and_then(|()| elements.into_iter().enumerate().map(record).collect()))
 }
 
 fn check_count(count: usize, most: usize, things: &str) -> Result<()> {
@@ -163,7 +180,12 @@ struct Fields<'a> {
     partition_key: Option<Text<'a>>,
     headers: Option<Headers<'a>>,
     timestamp: Option<i64>,
-    offset: Option<IgnoredAny>,
+    offset: Option<u64>,
+    /// A queue gives these two with each record.
+    #[serde(rename = "deliveries")]
+    _deliveries: Option<u8>,
+    #[serde(rename = "receipt")]
+    _receipt: Option<Text<'a>>,
 }
 
 impl Fields<'_> {
@@ -172,11 +194,6 @@ impl Fields<'_> {
     }
 
     fn into_record(self, body: &Bytes) -> Result<NewRecord> {
-        if self.offset.is_some() {
-            return Err(Error::invalid(
-                "unknown field `offset`: the log assigns offsets; for a condition, use expected_offsets",
-            ));
-        }
         let value = match (self.value, self.value_text, self.value_base64) {
             (Some(raw), None, None) => raw_value(raw, body)?,
             (None, Some(text), None) => either("value", text, None, body)?,

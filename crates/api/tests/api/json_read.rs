@@ -90,7 +90,7 @@ fn a_bad_record_is_named_with_its_fault() {
         (r#"{"key":"k"}"#, Invalid, "needs one of value"),
         (r#"{"value":1,"key":"a","key_base64":"YQ=="}"#, Invalid, "both key and key_base64"),
         (r#"{"value":1,"kye":"a"}"#, Invalid, "unknown field `kye`"),
-        (r#"{"value":1,"offset":4}"#, Invalid, "expected_offsets"),
+        (r#"{"value":1,"offset":"last"}"#, Invalid, "offset"),
         (r#"{"value":1,"key":7}"#, Invalid, ".key"),
         (r#"{"value_text":{}}"#, Invalid, ".value_text"),
         (r#"{"value":1,"partition":-1}"#, Invalid, ".partition"),

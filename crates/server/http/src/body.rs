@@ -30,7 +30,9 @@ impl Media {
         match content_type(headers).as_str() {
             "application/json" => Self::Json,
             "" | "application/x-www-form-urlencoded" | "text/plain" => Self::Unstated,
-            "application/x-ndjson" | "application/ndjson" | "application/jsonl" => Self::Ndjson,
+            "application/x-ndjson" | "application/ndjson" | "application/jsonl" | "application/jsonlines" => {
+                Self::Ndjson
+            }
             frame::MEDIA_TYPE => Self::Frame,
             _ => Self::Other,
         }
@@ -86,23 +88,30 @@ pub(crate) fn discard(body: Body) {
 pub(crate) fn decode(headers: &HeaderMap, body: Bytes) -> Result<Bytes> {
     let stated = headers.get_all(header::CONTENT_ENCODING).iter().map(|one| String::from_utf8_lossy(one.as_bytes()));
     let encoding = stated.collect::<Vec<_>>().join(",").to_ascii_lowercase();
-    let compression = match (encoding.trim(), &body[..]) {
-        ("" | "identity", [0x1f, 0x8b, ..]) => return Err(undeclared("gzip")),
-        ("" | "identity", [0x28, 0xb5, 0x2f, 0xfd, ..]) => return Err(undeclared("zstd")),
-        ("" | "identity", _) => return Ok(body),
-        ("gzip" | "x-gzip", _) => Compression::Gzip,
-        ("zstd", _) => Compression::Zstd,
-        (other, _) => {
-            let detail = format!("Content-Encoding must be gzip or zstd, not {}", quote(other));
+    let most = limits::DECOMPRESSED_BYTES;
+    let plain = match encoding.trim() {
+        "" | "identity" => return Ok(body),
+        "gzip" | "x-gzip" => Compression::Gzip.decompress(body, most),
+        "zstd" => Compression::Zstd.decompress(body, most),
+        "snappy" => Compression::Snappy.decompress(body, most),
+        "deflate" => Compression::inflate(&body, most),
+        other => {
+            let detail = format!("Content-Encoding must be deflate, snappy, gzip or zstd, not {}", quote(other));
             return Err(Error::new(Code::UnsupportedMediaType, detail));
         }
     };
-    compression.decompress(body, limits::DECOMPRESSED_BYTES).map_err(|error| match error.code {
+    plain.map_err(|error| match error.code {
         Code::CorruptBatch => Error::malformed(error.detail),
         _ => error,
     })
 }
 
-fn undeclared(encoding: &str) -> Error {
-    Error::malformed(format!("the body is compressed; send it with Content-Encoding: {encoding}"))
+/// For a body that should be text or a frame.
+pub(crate) fn check_uncompressed(body: &[u8]) -> Result<()> {
+    let encoding = match body {
+        [0x1f, 0x8b, ..] => "gzip",
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => "zstd",
+        _ => return Ok(()),
+    };
+    Err(Error::malformed(format!("the body is compressed; send it with Content-Encoding: {encoding}")))
 }

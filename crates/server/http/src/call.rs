@@ -49,8 +49,8 @@ impl App {
         }
     }
 
-    pub async fn admit(&self, head: &Parts) -> Result<Caller> {
-        access::admit(&self.config, &self.keys, head).await
+    pub async fn admit(&self, head: &Parts, takes_token: bool) -> Result<Caller> {
+        access::admit(&self.config, &self.keys, head, takes_token).await
     }
 
     pub fn now_ms(&self) -> i64 {
@@ -183,6 +183,11 @@ impl Call {
 
     /// The body, decompressed.
     pub fn body(&self) -> Result<Bytes> {
+        self.any_body().and_then(|body| body::check_uncompressed(&body).map(|()| body))
+    }
+
+    /// The same, for a route on which a compressed file is a body like any other.
+    pub fn any_body(&self) -> Result<Bytes> {
         let body = body::decode(self.headers(), self.body.clone())?;
         let copies = if self.media() == Media::Frame { FRAME_COPIES } else { PARSED_COPIES };
         self.app.memory.reserve(&mut self.reservation.lock(), copies * body.len())?;

@@ -15,6 +15,7 @@ use tracing::Instrument;
 use wadi_api::{Code, Error, Result, Written};
 use wadi_core::Log;
 
+use crate::access::TOKEN;
 use crate::call::{App, Call, quote};
 use crate::routes::Route;
 use crate::{Config, RequestId, body, cors, problem, reply};
@@ -95,7 +96,7 @@ async fn answer(
     let writes = route.map_or(!head.method.is_safe(), |route| route.writes);
     let sends_unasked = !head.headers.contains_key(header::EXPECT);
     let admitted = async {
-        let caller = app.admit(&head).await?;
+        let caller = app.admit(&head, route.is_some_and(|route| route.query.contains(&TOKEN))).await?;
         tracing::Span::current().record("key", caller.key_name());
         let route = route.ok_or_else(|| no_route(app, routes, &head))?;
         Ok((route, Call::read(app.clone(), route, caller, id.into(), head, &mut body).await?))

@@ -1,3 +1,4 @@
+pub(crate) use wadi_api::json::quote;
 use wadi_api::limits;
 
 pub(crate) type Result<T, E = InputError> = std::result::Result<T, E>;
@@ -17,13 +18,5 @@ impl InputError {
 
     pub(crate) fn too_long(line: u64, what: &str) -> Self {
         Self::new(line, format!("{what} is longer than the limit of {} bytes a record", limits::RECORD_BYTES))
-    }
-}
-
-/// A piece of the input, short and safe to print on a terminal.
-pub(crate) fn quote(text: &str) -> String {
-    match text.char_indices().nth(40) {
-        Some((end, _)) => format!("{:?}…", &text[..end]),
-        None => format!("{text:?}"),
     }
 }

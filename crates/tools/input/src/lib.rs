@@ -6,7 +6,6 @@
 mod csv;
 mod detect;
 mod error;
-mod field;
 mod json;
 mod options;
 mod source;
@@ -22,8 +21,8 @@ pub use error::InputError;
 pub use options::{Delimiter, Encoding, Format, Mark, Options};
 
 use error::Result;
-use field::Field;
 use text::Text;
+use wadi_api::json::Field;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {

@@ -111,7 +111,7 @@ impl Log {
             in_doubt.store(false, Ordering::SeqCst);
             if let (None, Some(append)) = (&own, atomic.append) {
                 if refusals > 0 || !atomic.staged.is_empty() || !atomic.guards.is_empty() {
-                    own = Some(self.stage_any(append, refusals > 0).await?);
+                    own = Some(self.stage_any(append, refusals > 0, Some(&atomic.token)).await?);
                 } else {
                     let uploaded = self.upload_keyed(append, atomic.token, in_doubt, deadline_ms).await?;
                     own = Some(uploaded.staged);

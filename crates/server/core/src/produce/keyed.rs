@@ -74,7 +74,7 @@ impl Log {
         in_doubt: &AtomicBool,
         deadline_ms: i64,
     ) -> Result<Uploaded> {
-        let parts = self.prepare_atomic(append, false).await?;
+        let parts = self.prepare_atomic(append, false, Some(&token)).await?;
         let claim = Claim { token, is_routed: append.is_routed() };
         in_doubt.store(true, Ordering::SeqCst);
         let uploaded = self.submit(parts, deadline_ms, RequestGroup::default(), |reply| Job::Keyed(claim, reply));

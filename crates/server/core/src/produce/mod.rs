@@ -7,6 +7,7 @@ mod batcher;
 mod flush;
 mod hold;
 mod keyed;
+mod placement;
 mod prepare;
 mod producers;
 mod receipt;
@@ -37,13 +38,6 @@ use reply::BatchSummary;
 const ROUNDS: usize = 4;
 const PARALLEL_LOOKUPS: usize = 16;
 
-/// Where one record, or the first record of one batch, went.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Placement {
-    pub partition: u32,
-    pub offset: u64,
-}
-
 struct Placed {
     topic: Arc<Topic>,
     prepared: Prepared,
@@ -60,6 +54,10 @@ impl Prepared {
 fn place(part: Part, base_offsets: Vec<u64>) -> impl Iterator<Item = Placed> {
     let placed = move |(prepared, base_offset)| Placed { topic: part.topic.clone(), prepared, base_offset };
     part.batches.into_iter().zip(base_offsets).map(placed)
+}
+
+fn reply_for(append: &Append, placed: &[Placed]) -> ProduceReply {
+    reply::reply(placed.iter().map(|it| (&*it.topic.name, it.prepared.summary(append.is_routed()), it.base_offset)))
 }
 
 /// The position of every record or batch in the request.
@@ -89,28 +87,13 @@ impl Log {
     }
 
     async fn produce_in(&self, request: RequestGroup, append: &Append) -> Result<ProduceReply> {
-        let placed = self.write(append, request).await?;
-        let batches =
-            placed.iter().map(|it| (&*it.topic.name, it.prepared.summary(append.is_routed()), it.base_offset));
-        Ok(reply::reply(batches))
-    }
-
-    /// Like [`Self::produce`], but answers for each record or batch in request order.
-    pub async fn produce_placed(&self, append: &Append) -> Result<Vec<Placement>> {
-        let placed = self.write(append, RequestGroup::default()).await?;
-        let mut placements = vec![Placement::default(); placed.iter().map(|one| one.prepared.sources.len()).sum()];
-        for Placed { prepared, base_offset, .. } in placed {
-            for (offset, source) in (base_offset..).zip(prepared.sources.iter()) {
-                placements[*source as usize] = Placement { partition: prepared.partition, offset };
-            }
-        }
-        Ok(placements)
+        Ok(reply_for(append, &self.write(append, request).await?))
     }
 
     /// Refuses what [`Self::produce`] would, by settings that are at most half a minute old. It writes no record.
     pub async fn validate(&self, append: &Append) -> Result<()> {
         self.refresh_topics(&Vec::from_iter(append.topics())).await;
-        self.in_time(self.prepare(append, &everything(append)?, false)).await.map(drop)
+        self.in_time(self.prepare(append, &everything(append)?, false, None)).await.map(drop)
     }
 
     async fn write(&self, append: &Append, request: RequestGroup) -> Result<Vec<Placed>> {
@@ -135,7 +118,7 @@ impl Log {
         let mut refusal = None;
         for _ in 0..ROUNDS {
             let checked = self.env().until(deadline_ms, async {
-                let mut parts = self.prepare(append, &pending, refusal.is_some()).await?;
+                let mut parts = self.prepare(append, &pending, refusal.is_some(), None).await?;
                 for part in parts.extract_if(.., |part| part.misrouted).collect::<Vec<_>>() {
                     let base_offsets = self.find_misrouted(&part).await?;
                     placed.extend(place(part, base_offsets));
@@ -180,7 +163,15 @@ impl Log {
     }
 
     /// Only settings that are known to be current can refuse a request.
-    async fn prepare(&self, append: &Append, pending: &[u32], reload: bool) -> Result<Vec<Part>> {
+    ///
+    /// With a token, records that no key routes go where they would in any repeat of the request.
+    async fn prepare(
+        &self,
+        append: &Append,
+        pending: &[u32],
+        reload: bool,
+        token: Option<&IdempotencyToken>,
+    ) -> Result<Vec<Part>> {
         let names = append.topics();
         if names.len() > limits::REQUEST_BATCHES {
             return Err(Error::too_large(format!("a request may name {} topics", limits::REQUEST_BATCHES)));
@@ -196,7 +187,7 @@ impl Log {
             let lookups: Vec<_> = missing.map(|name| self.reload_topic_for_produce(name)).collect();
             let found: Vec<_> = futures::stream::iter(lookups).buffered(PARALLEL_LOOKUPS).try_collect().await?;
             topics.extend(found.into_iter().map(|topic| (topic.name.clone(), topic)));
-            let prepared = prepare::prepare(self.env(), &topics, append, pending);
+            let prepared = prepare::prepare(self.env(), &topics, append, pending, token.map(IdempotencyToken::seed));
             let depends_on_settings = match &prepared {
                 Ok(parts) => parts.iter().any(|part| part.misrouted),
                 Err(error) => !matches!(error.code, Code::CorruptBatch | Code::TooLarge),

@@ -68,10 +68,16 @@ impl<'a> Parts<'a> {
 }
 
 /// `pending` holds the positions of the records or batches that are still to be written, in order.
-pub(super) fn prepare(env: &Env, topics: &Topics, append: &Append, pending: &[u32]) -> Result<Vec<Part>> {
+pub(super) fn prepare(
+    env: &Env,
+    topics: &Topics,
+    append: &Append,
+    pending: &[u32],
+    seed: Option<u64>,
+) -> Result<Vec<Part>> {
     let mut parts = Parts { topics, parts: BTreeMap::new() };
     match &append.payload {
-        Payload::Records(records) => route_records(env, &mut parts, records, pending)?,
+        Payload::Records(records) => route_records(env, &mut parts, records, pending, seed)?,
         Payload::Batches { producer, batches } => check_batches(&mut parts, *producer, batches, pending)?,
     }
     let batch_count: usize = parts.parts.values().map(|part| part.batches.len()).sum();
@@ -117,12 +123,22 @@ struct Routed<'a> {
     partitions: BTreeMap<u32, Vec<u32>>,
 }
 
-fn route_records(env: &Env, parts: &mut Parts, records: &[(Arc<str>, NewRecord)], pending: &[u32]) -> Result<()> {
+fn route_records(
+    env: &Env,
+    parts: &mut Parts,
+    records: &[(Arc<str>, NewRecord)],
+    pending: &[u32],
+    seed: Option<u64>,
+) -> Result<()> {
     let mut routed: BTreeMap<&str, Routed> = BTreeMap::new();
     for run in pending.chunk_by(|a, b| records[*a as usize].0 == records[*b as usize].0) {
         let name = &*records[run[0] as usize].0;
         let topic = parts.topic(name)?;
-        let start = || Routed { topic, turn: Turn::new(env.random.next_u64()), partitions: BTreeMap::new() };
+        let start = || Routed {
+            topic,
+            turn: Turn::new(seed.unwrap_or_else(|| env.random.next_u64())),
+            partitions: BTreeMap::new(),
+        };
         let routed = routed.entry(name).or_insert_with(start);
         for &index in run {
             let record = &records[index as usize].1;

@@ -39,6 +39,10 @@ impl IdempotencyToken {
     pub fn new(scope: &str, key: &[u8], content: &[&[u8]]) -> Self {
         Self { id: ReceiptId(digest(&[scope.as_bytes(), key])), fingerprint: digest(content) }
     }
+
+    pub(super) fn seed(&self) -> u64 {
+        u128::from_be_bytes(self.id.0) as u64
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

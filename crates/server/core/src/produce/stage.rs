@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use wadi_api::produce::{Append, Payload};
 use wadi_api::{Error, Result, limits};
 
+use super::IdempotencyToken;
 use super::everything;
 use super::prepare::Part;
 use super::producers::stale_routing;
@@ -54,22 +55,32 @@ impl Log {
         if !append.expected_offsets.is_empty() {
             return Err(Error::invalid("staged records cannot have expected offsets").not_written());
         }
-        self.in_time(self.stage_any(append, true)).await.map_err(Error::not_written)
+        self.in_time(self.stage_any(append, true, None)).await.map_err(Error::not_written)
     }
 
-    pub(super) async fn stage_any(&self, append: &Append, reload: bool) -> Result<Staged> {
-        let parts = self.prepare_atomic(append, reload).await?;
+    pub(super) async fn stage_any(
+        &self,
+        append: &Append,
+        reload: bool,
+        token: Option<&IdempotencyToken>,
+    ) -> Result<Staged> {
+        let parts = self.prepare_atomic(append, reload, token).await?;
         let commands = self.upload(self.upload_target(&parts), &parts).await?;
         Ok(Staged::new(parts, commands, append.is_routed()))
     }
 
-    pub(super) async fn prepare_atomic(&self, append: &Append, reload: bool) -> Result<Vec<Part>> {
+    pub(super) async fn prepare_atomic(
+        &self,
+        append: &Append,
+        reload: bool,
+        token: Option<&IdempotencyToken>,
+    ) -> Result<Vec<Part>> {
         if matches!(append.payload, Payload::Batches { producer: Some(_), .. }) {
             return Err(Error::invalid(
                 "a request with an idempotency key or in a transaction cannot also have a producer",
             ));
         }
-        let parts = self.prepare(append, &everything(append)?, reload).await?;
+        let parts = self.prepare(append, &everything(append)?, reload, token).await?;
         check_journal_count(parts.len())?;
         for part in &parts {
             if part.misrouted {

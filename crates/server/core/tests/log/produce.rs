@@ -28,7 +28,7 @@ fn many_topics_share_one_object() {
         let records = [("u", to(0, "a")), ("t", to(3, "b")), ("t", to(0, "c")), ("t", to(3, "d"))];
         let append = Payload::Records(records.map(|(topic, record)| (topic.into(), record)).into()).into();
         let placed: Vec<_> =
-            log.produce_placed(&append).await.unwrap().iter().map(|at| (at.partition, at.offset)).collect();
+            log.produce_placed(&append).await.unwrap().1.iter().map(|at| (at.partition, at.offset)).collect();
         assert_eq!(placed, [(0, 0), (3, 0), (0, 0), (3, 1)]);
         assert_eq!(world.objects(Bucket::Standard).len(), 1);
         assert_eq!(values(&instance(&world), "t", 3).await, ["b", "d"]);

@@ -13,6 +13,10 @@ pub(crate) struct Caller {
     pub principal: String,
     /// Without one, the caller may do everything.
     key: Option<Arc<ValidKey>>,
+    /// What signs its tokens: the hash of its key.
+    pub(super) signer: Option<[u8; 32]>,
+    /// The one grant of a token, which its key must have too.
+    only: Option<Grant>,
 }
 
 fn forbidden(detail: String) -> Error {
@@ -21,11 +25,21 @@ fn forbidden(detail: String) -> Error {
 
 impl Caller {
     pub(super) fn unrestricted(principal: String) -> Self {
-        Self { principal, key: None }
+        Self { principal, key: None, signer: None, only: None }
+    }
+
+    pub(super) fn admin(hash: [u8; 32]) -> Self {
+        Self { signer: Some(hash), ..Self::unrestricted("admin".into()) }
     }
 
     pub(super) fn with_key(key: Arc<ValidKey>) -> Self {
-        Self { principal: format!("key:{}", key.name), key: Some(key) }
+        Self { principal: format!("key:{}", key.name), signer: Some(key.hash), key: Some(key), only: None }
+    }
+
+    /// Its idempotency keys are its own, so that a token's holder cannot use up those of its key.
+    pub(super) fn limited_to(self, grant: Grant) -> Self {
+        let principal = format!("token:{}:{}", self.principal, grant.pattern);
+        Self { principal, signer: None, only: Some(grant), ..self }
     }
 
     pub fn key_name(&self) -> Option<&str> {
@@ -33,7 +47,7 @@ impl Caller {
     }
 
     fn has(&self, wanted: impl Fn(&Grant) -> bool) -> bool {
-        self.key.as_ref().is_none_or(|key| key.grants.iter().any(wanted))
+        self.only.iter().all(&wanted) && self.key.as_ref().is_none_or(|key| key.grants.iter().any(&wanted))
     }
 
     pub fn may(&self, action: Action, name: &str) -> bool {
@@ -49,7 +63,8 @@ impl Caller {
         if self.may(action, name) {
             return Ok(());
         }
-        Err(forbidden(format!("this needs {}:{name}, which the key does not have", action.name())))
+        let credential = if self.only.is_some() { "token" } else { "key" };
+        Err(forbidden(format!("this needs {}:{name}, which the {credential} does not have", action.name())))
     }
 
     pub fn require_some(&self, action: Action) -> Result<()> {
@@ -67,9 +82,9 @@ impl Caller {
             return Err(forbidden(format!("a key can grant only what it has, and this one lacks {action}:{pattern}")));
         }
         match self.key.as_ref().and_then(|key| key.expires_ms) {
-            Some(own) if new.expires_ms.is_none_or(|new| new > own) => {
-                Err(forbidden(format!("a key cannot make one that outlives it; set expires_ms to at most {own}")))
-            }
+            Some(own) if new.expires_ms.is_none_or(|new| new > own) => Err(forbidden(format!(
+                "a key cannot make a key or a token that outlives it; set expires_ms to at most {own}"
+            ))),
             _ => Ok(()),
         }
     }

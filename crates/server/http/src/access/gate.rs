@@ -10,9 +10,10 @@ use wadi_api::{Code, Error, Result};
 
 use super::caller::Caller;
 use super::keys::{KeyStore, hash};
+use super::token;
 use crate::{Access, Config, IamCaller, cors};
 
-pub(crate) async fn admit(config: &Config, keys: &KeyStore, head: &Parts) -> Result<Caller> {
+pub(crate) async fn admit(config: &Config, keys: &KeyStore, head: &Parts, takes_token: bool) -> Result<Caller> {
     let admin_key = match &config.access {
         Access::Open => {
             let iam = head.extensions.get::<IamCaller>();
@@ -22,11 +23,15 @@ pub(crate) async fn admit(config: &Config, keys: &KeyStore, head: &Parts) -> Res
         Access::Keys => None,
         Access::KeysAndAdmin(secret) => Some(secret),
     };
+    // A sender that is given only a URL may add an `Authorization` of its own.
+    if takes_token && let Some(token) = token::presented(head) {
+        return token::verify(keys, admin_key.map(|secret| hash(secret)), &token).await;
+    }
     let secret = presented(&head.headers).ok_or_else(|| {
         Error::new(Code::Unauthenticated, "this needs a key, as `Authorization: Bearer KEY` or as a Basic password")
     })?;
     if admin_key.is_some_and(|admin_key| hash(admin_key)[..].ct_eq(&hash(&secret)).into()) {
-        return Ok(Caller::unrestricted("admin".into()));
+        return Ok(Caller::admin(hash(&secret)));
     }
     keys.verify(&secret).await.map(Caller::with_key)
 }

@@ -52,7 +52,7 @@ pub(super) struct ValidKey {
     pub name: String,
     pub grants: Vec<Grant>,
     pub expires_ms: Option<i64>,
-    hash: [u8; 32],
+    pub hash: [u8; 32],
     read_ms: i64,
     bytes: usize,
 }
@@ -67,7 +67,7 @@ fn item_key(name: &str) -> Result<Key> {
 
 /// The keys in a deployment's table. Whoever can write to the table can make the first one with this.
 pub struct KeyStore {
-    env: Env,
+    pub(super) env: Env,
     cache: Mutex<LruCache<String, Arc<ValidKey>>>,
 }
 
@@ -117,11 +117,17 @@ impl KeyStore {
     }
 
     pub(super) async fn verify(&self, secret: &str) -> Result<Arc<ValidKey>> {
-        let unknown = || Error::new(Code::Unauthenticated, "the key is unknown or revoked");
-        let (name, random) = secret.strip_prefix(PREFIX).and_then(|rest| rest.rsplit_once('_')).ok_or_else(unknown)?;
-        let key = item_key(name).ok().filter(|_| random.len() == 2 * SECRET_BYTES).ok_or_else(unknown)?;
+        let parts = secret.strip_prefix(PREFIX).and_then(|rest| rest.rsplit_once('_'));
+        let name = parts.filter(|(_, random)| random.len() == 2 * SECRET_BYTES).map_or("", |(name, _)| name);
         let presented = hash(secret);
-        let matches = |valid: &Arc<ValidKey>| bool::from(valid.hash[..].ct_eq(&presented));
+        self.find(name, |hash| hash[..].ct_eq(&presented).into()).await
+    }
+
+    /// The key of this name, if it is current and its hash `fits` what the caller presented.
+    pub(super) async fn find(&self, name: &str, fits: impl Fn(&[u8; 32]) -> bool) -> Result<Arc<ValidKey>> {
+        let unknown = || Error::new(Code::Unauthenticated, "the key is unknown or revoked");
+        let key = item_key(name).map_err(|_| unknown())?;
+        let matches = |valid: &Arc<ValidKey>| fits(&valid.hash);
         // Wall-clock age, since an instance's other clocks may stop while it is frozen.
         let cached = self.cache.lock().get(name).filter(|valid| self.env.within(valid.read_ms, REVOCATION_MS)).cloned();
         let valid = match cached.filter(matches) {

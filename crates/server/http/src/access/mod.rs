@@ -4,8 +4,10 @@ mod caller;
 mod gate;
 mod grant;
 mod keys;
+mod token;
 
 pub(crate) use caller::Caller;
 pub(crate) use gate::{admit, host};
 pub(crate) use grant::Action;
 pub use keys::{KeyStore, REVOCATION_MS};
+pub(crate) use token::TOKEN;

@@ -1,4 +1,4 @@
-//! Routes that manage API keys.
+//! Routes that manage API keys, and make tokens of them.
 
 use axum::response::Response;
 use wadi_api::Result;
@@ -20,4 +20,8 @@ pub(super) async fn create(call: Call) -> Result<Response> {
 
 pub(super) async fn revoke(call: Call) -> Result<Response> {
     call.permit_keys()?.revoke(call.param("name")).await.map(|()| reply::no_content())
+}
+
+pub(super) async fn make_token(call: Call) -> Result<Response> {
+    Ok(reply::created(&call.caller.make_token(&call.json()?, call.app.now_ms())?))
 }

@@ -24,5 +24,6 @@ pub(crate) fn routes() -> Vec<Route> {
         Route::new(Method::GET, "/v1/keys", keys::list).with_query(listing::QUERY),
         Route::new(Method::POST, "/v1/keys", keys::create),
         Route::new(Method::DELETE, "/v1/keys/{name}", keys::revoke),
+        Route::new(Method::POST, "/v1/tokens", keys::make_token),
     ]
 }

@@ -80,7 +80,7 @@ async fn next_chunk(feed: Option<Feed>) -> Option<(Vec<u8>, Option<Feed>)> {
         feed.grow().await?;
         feed.round(&mut out, KEEP_ALIVE_MS).await?;
         // The key may have expired or been revoked since the request came.
-        feed.call.app.admit(&feed.call.head).await.map(|caller| feed.call.caller = caller)
+        feed.call.app.admit(&feed.call.head, true).await.map(|caller| feed.call.caller = caller)
     };
     if let Err(error) = round.await {
         out.clear();

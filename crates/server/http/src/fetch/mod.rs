@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 use wadi_api::Result;
 use wadi_api::fetch::Position;
 
-use crate::access::Action;
+use crate::access::{Action, TOKEN};
 use crate::call::Call;
 use crate::reply;
 use crate::routes::Route;
@@ -18,7 +18,7 @@ pub(crate) use write::{open_partition, write_error};
 
 pub(crate) fn routes() -> Vec<Route> {
     let one_query = &["offset", "timestamp", "appended_since", "max_records", "max_bytes", "wait_ms", "format"];
-    let events_query = &["partitions", "from", "format", "wait_ms"];
+    let events_query = &["partitions", "from", "format", "wait_ms", TOKEN];
     vec![
         Route::new(Method::GET, "/v1/topics/{topic}/partitions/{partition}/records", one).with_query(one_query),
         Route { writes: false, ..Route::new(Method::POST, "/v1/fetch", many) },

@@ -1,5 +1,6 @@
 //! The produce function.
 
+mod ingest;
 mod intake;
 mod rest_proxy;
 
@@ -7,9 +8,10 @@ use axum::response::Response;
 use bytes::Bytes;
 use http::Method;
 use serde::Serialize;
-use wadi_api::produce::{Append, ProduceReply, StartProducer};
+use wadi_api::produce::{Append, Placement, ProduceReply, StartProducer};
 use wadi_api::topic::check_name;
 use wadi_api::{Code, Error, Result, frame, json};
+use wadi_core::produce::IdempotencyToken;
 
 use crate::access::Action;
 use crate::body::{Media, unsupported};
@@ -17,15 +19,17 @@ use crate::call::Call;
 use crate::routes::Route;
 use crate::{problem, reply};
 
+const QUERY: &[&str] = &["async", "offsets"];
+
 pub(crate) fn routes() -> Vec<Route> {
     let own = [
-        Route::new(Method::POST, "/v1/topics/{topic}/records", records).with_query(intake::QUERY),
-        Route::new(Method::POST, "/v1/records", records).with_query(intake::QUERY),
+        Route::new(Method::POST, "/v1/topics/{topic}/records", records).with_query(QUERY),
+        Route::new(Method::POST, "/v1/records", records).with_query(QUERY),
         Route::new(Method::POST, "/v1/appends", appends).with_query(intake::QUERY),
         Route::new(Method::POST, "/v1/producers", start_producer),
         Route::new(Method::GET, "/v1/topics/{topic}/routing", routing),
     ];
-    own.into_iter().chain(rest_proxy::routes()).collect()
+    own.into_iter().chain(ingest::routes()).chain(rest_proxy::routes()).collect()
 }
 
 async fn records(call: Call) -> Result<Response> {
@@ -33,27 +37,39 @@ async fn records(call: Call) -> Result<Response> {
     call.permit(Action::Produce, topic)?;
     let body = call.body()?;
     let token = call.token(&body)?;
-    let append = parse_append(&call, &body, topic)?;
+    write(&call, &parse_append(&call, &body, topic)?, token).await
+}
+
+/// Writes in the way that the request's query and headers ask.
+async fn write(call: &Call, append: &Append, token: Option<IdempotencyToken>) -> Result<Response> {
     let log = call.permit(Action::Produce, append.topics())?;
-    // The intake cannot write just once, so a key asks for more than it gives.
+    let (is_async, wants_offsets) = (intake::is_async(call)?, call.flag("offsets")?);
+    if wants_offsets && append.is_routed() {
+        return Err(Error::invalid("offsets is for records; the reply to a frame already gives each batch's offset"));
+    }
+    // The intake can neither write just once nor tell offsets.
     if token.is_none()
-        && let Some(accepted) = intake::offer(&call, log, &append).await?
+        && !wants_offsets
+        && let Some(accepted) = intake::offer(call, log, append).await?
     {
         return Ok(accepted);
     }
-    let is_async = intake::is_async(&call)?;
-    let written = match token {
-        Some(token) => log.produce_once(&append, token).await?,
-        None => log.produce(&append).await?,
+    let (written, records) = match (token, wants_offsets) {
+        (Some(token), true) => log.produce_once_placed(append, token).await?,
+        (Some(token), false) => (log.produce_once(append, token).await?, None),
+        (None, true) => log.produce_placed(append).await.map(|(written, records)| (written, Some(records)))?,
+        (None, false) => (log.produce(append).await?, None),
     };
     let accepted = is_async.then(|| written.batches.iter().map(|batch| batch.count as usize).sum());
-    Ok(reply::paced(reply::json(&Produced { written, accepted }), log.shortest_pace_ms(append.topics()).await))
+    Ok(reply::paced(reply::json(&Produced { written, records, accepted }), log.shortest_pace_ms(append.topics()).await))
 }
 
 #[derive(Serialize)]
 struct Produced {
     #[serde(flatten)]
     written: ProduceReply,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    records: Option<Vec<Placement>>,
     /// So that the sender of an async write reads both kinds of reply alike.
     #[serde(skip_serializing_if = "Option::is_none")]
     accepted: Option<usize>,

@@ -8,9 +8,8 @@ use http::{Method, StatusCode};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
-use wadi_api::produce::Append;
+use wadi_api::produce::{Append, Placement};
 use wadi_api::{Error, NewRecord, Result, json, limits};
-use wadi_core::produce::Placement;
 
 use super::intake;
 use crate::access::Action;
@@ -101,7 +100,7 @@ async fn produce(call: Call, answer: Answer) -> Result<Response> {
     if let Some(accepted) = intake::offer(&call, log, &append).await? {
         return Ok(accepted);
     }
-    let placements = log.produce_placed(&append).await?;
+    let (_, placements) = log.produce_placed(&append).await?;
     let skipped = match answer {
         Answer::EveryRecord => 0,
         Answer::LastRecord => placements.len().saturating_sub(1),

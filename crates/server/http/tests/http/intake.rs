@@ -164,3 +164,17 @@ fn a_queue_that_fails_is_never_answered_202() {
         assert_eq!(server.post(ASYNC, one(1)).await.fails(503, "unavailable", "")["written"], "maybe");
     });
 }
+
+#[test]
+fn an_ingested_body_keeps_its_bytes_and_its_headers_through_the_queue() {
+    run(async {
+        let (server, queue) = with_intake().await;
+        let path = "/v1/topics/orders/ingest?async=true&keep_headers=x-event";
+        let sent = server.call("POST", path).header("x-event", "push").body("application/json", "{ \"a\": 1.50 }\n");
+        assert_eq!(sent.send().await.is(202), json!({"accepted": 1}));
+        drain(&server, &queue).await;
+        let record = &server.read("orders", 0, "format=text").await["records"][0];
+        assert_eq!(record["value_text"], "{ \"a\": 1.50 }\n");
+        assert_eq!(each(&record["headers"], "key"), json!(["content-type", "x-event", "wadi-id"]));
+    });
+}

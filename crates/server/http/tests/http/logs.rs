@@ -36,12 +36,18 @@ fn every_line_has_the_request_id_and_none_has_a_key_or_a_record() {
         post(json!({"value": 1, "partition": "private"})).send().await.fails(422, "invalid", "private");
         user.get(&format!("/{key}?key={key}")).await.is(404);
         admin.using(&format!("{key}0")).get("/v1/health").await.is(401);
+        let made =
+            user.post("/v1/tokens", json!({"allow": "produce:t", "expires_ms": 4_102_444_800_000_i64})).await.is(201);
+        let token = made["token"].as_str().unwrap();
+        for (query, status) in [("", 200), ("&split=x", 422), ("x", 401)] {
+            admin.anonymous().post(&format!("/v1/topics/t/ingest?token={token}{query}"), json!({})).await.is(status);
+        }
         let refused = post(json!({"value": 1, "key": "private"})).extension(RequestId("from-the-host".into()));
         assert_eq!(refused.send().await.fails(422, "key_refused", "private")["request_id"], "from-the-host");
         key
     });
     let logged = String::from_utf8(LOGGED.take()).unwrap();
-    for secret in ["private", key.rsplit('_').next().unwrap(), crate::support::ADMIN_KEY] {
+    for secret in ["private", "wadi1.", key.rsplit('_').next().unwrap(), crate::support::ADMIN_KEY] {
         assert!(!logged.contains(secret), "{logged}");
     }
     let lines: Vec<Value> = logged.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

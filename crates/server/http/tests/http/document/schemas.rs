@@ -7,7 +7,8 @@ use schemars::generate::{SchemaGenerator, SchemaSettings};
 use schemars::transform::RecursiveTransform;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use wadi_api::produce::{Accepted, ProduceReply, ProducerId, StartProducer};
+use wadi_api::key::{NewToken, Token};
+use wadi_api::produce::{Accepted, Placement, ProduceReply, ProducerId, StartProducer};
 use wadi_api::topic::{Altered, TopicConfig, TopicDescription, TopicSummary};
 use wadi_api::transaction::Upload;
 use wadi_api::trigger::{TriggerOptions, TriggerStatus};
@@ -51,7 +52,7 @@ fn requests() -> Map<String, Value> {
     let mut schemas = schemas! {
         SchemaSettings::draft2020_12().for_deserialize(),
         TopicConfig, StartProducer, Poll, Commit, Leave, Reset, Classic, Heartbeat, QueueOptions, Receive, SettleOptions,
-        TriggerOptions
+        TriggerOptions, NewToken
     };
     // Generated clients take their names from the document, so released ones stay.
     for (name, released) in [("QueueOptions", "QueueSettings"), ("SettleOptions", "Settle")] {
@@ -76,7 +77,7 @@ fn replies() -> Map<String, Value> {
         SchemaSettings::draft2020_12().for_serialize(),
         Error, TopicSummary, TopicDescription, Altered, ProducerId, ProduceReply, Upload, Membership, Committed, Offsets,
         GroupSummary, GroupDescription, ResetReply, ClassicView, ClassicVersion, QueueStatus, Redriven, Settled,
-        Accepted, TriggerStatus
+        Accepted, TriggerStatus, Placement, Token
     };
     let mut queue = schemas.remove("QueueStatus").unwrap();
     schemas.insert("QueueSummary".into(), queue.clone());

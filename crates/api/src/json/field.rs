@@ -8,9 +8,16 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::error::quote;
+/// A piece of the input, short and safe to print on a terminal.
+pub fn quote(text: &str) -> String {
+    match text.char_indices().nth(40) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
 
-pub(crate) struct Field {
+/// A field's name, or an RFC 6901 pointer.
+pub struct Field {
     name: String,
     path: Vec<String>,
 }
