@@ -90,7 +90,7 @@ fn replies() -> Map<String, Value> {
         for (_, field) in fields(schema).filter(|(name, _)| !always.contains(&json!(name))) {
             if let Some(types) = field["type"].as_array() {
                 field["type"] = types[0].clone();
-            } else if let Some(Value::Array(branches)) = field.as_object_mut().unwrap().remove("anyOf") {
+            } else if let Some(Value::Array(branches)) = field.as_object_mut().and_then(|it| it.remove("anyOf")) {
                 extend(field, &branches[0]);
             }
         }
