@@ -81,6 +81,7 @@ pub enum EventShape {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Filter {
+    /// For the record's key.
     #[serde(deserialize_with = "crate::topic::present", skip_serializing_if = "Option::is_none")]
     pub key: Option<Value>,
     /// By header name.

@@ -3,7 +3,7 @@
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use wadi_api::Result;
-pub use wadi_api::key::{ApiKey, NewKey};
+pub use wadi_api::key::{ApiKey, NewKey, NewToken, Token};
 use wadi_api::topic::{
     AlterOptions, Altered, PartitionOffsets, TopicDescription, TopicOptions, TopicSettings, TopicSummary,
 };
@@ -91,6 +91,11 @@ impl Client {
 
     pub async fn create_key(&self, key: &NewKey) -> Result<ApiKey> {
         self.call_json(Call::post(Admin, &["keys"]).json(key)).await
+    }
+
+    /// Makes a token of this client's own key.
+    pub async fn create_token(&self, token: &NewToken) -> Result<Token> {
+        self.call_json(Call::post(Admin, &["tokens"]).json(token).idempotent()).await
     }
 
     pub async fn list_keys(&self) -> Result<Vec<ApiKey>> {

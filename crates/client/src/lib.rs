@@ -46,7 +46,7 @@ mod transaction;
 pub mod transport;
 mod trigger;
 
-pub use admin::{ApiKey, Health, NewKey, Status};
+pub use admin::{ApiKey, Health, NewKey, NewToken, Status, Token};
 pub use call::{Call, Reply};
 pub use client::{Client, ClientBuilder};
 pub use consumer::{Consumer, ConsumerOptions, OutOfRange};

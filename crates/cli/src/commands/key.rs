@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use wadi_client::{ApiKey, Client, NewKey};
+use wadi_client::{ApiKey, Client, NewKey, NewToken};
 use wadi_core::Options;
 use wadi_core::env::NoMetrics;
 use wadi_host::{Host, Store};
@@ -39,6 +39,14 @@ enum Action {
     List,
     /// Stop a key from working
     Revoke { name: String },
+    /// Make a token of the key in use, which may go in a URL, and print it
+    Token {
+        /// produce:TOPIC, for that topic's ingest route, or consume:TOPIC, for its server-sent events
+        grant: String,
+        /// When the token stops working: a duration such as 90d, or a date
+        #[arg(long, value_parser = expiry, value_name = "WHEN")]
+        expires: i64,
+    },
 }
 
 fn expiry(text: &str) -> Result<i64, &'static str> {
@@ -98,6 +106,10 @@ pub async fn run(args: Args, connection: &Connection) -> Result<()> {
                 [key.name, time(key.created_ms), key.expires_ms.map_or("never".into(), time), key.allow.join(" ")]
             };
             print_table(["NAME", "CREATED", "EXPIRES", "ALLOW"], listed.into_iter().map(row))
+        }
+        Action::Token { grant, expires } => {
+            let made = connection.client().await?.create_token(&NewToken::new(grant, expires)).await?;
+            if args.json { print_json(&made) } else { outln!("{}", safe(made.token)) }
         }
         Action::Revoke { name } => {
             match keys {

@@ -24,6 +24,8 @@ fn a_key_does_what_it_allows_until_it_is_revoked() {
     with(&key, "produce payments SAMPLE").fails(3, &["payments"]);
     with(&key, "topic delete orders-eu").fails(3, &[]);
     assert!(verdicts(&with(&key, "doctor --json").ok()).contains(&"round trip warn".into()));
+    assert!(with(&key, "key token produce:orders-eu --expires 1h").ok().starts_with("wadi1."));
+    with(&key, "key token produce:orders-eu --expires 2d").fails(3, &["outlives"]);
     with(ADMIN, "key revoke shop").ok();
     with(&key, "consume orders-eu --until-end").fails(3, &[]);
 }
