@@ -1,5 +1,7 @@
 //! A topic's pace, and how an instance with many callers holds their writes to it.
 
+#![allow(clippy::disallowed_methods, reason = "the tests themselves run on the runtime's paused clock")]
+
 use std::time::Duration;
 
 use futures::future::join_all;

@@ -93,7 +93,8 @@ fn a_poison_record_dies_alone_with_its_reason_and_can_be_redriven() {
             let service = triggers(&groups);
             assert_eq!(service.redrive(&service.get("hook").await.unwrap()).await.unwrap().redriven, 2);
             sleep_ms(1_000).await;
-            assert_eq!((accepted.lock().clone(), left(&groups, "hook").await), (vec![37, 38], (0, 0)));
+            assert_eq!(left(&groups, "hook").await, (0, 0));
+            assert_eq!(*accepted.lock(), [37, 38]);
         });
     }
 }
