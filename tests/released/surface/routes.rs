@@ -205,7 +205,7 @@ fn routes_can_grow() {
         ("#Poll/properties/rack", json!({"type": "string"})),
         ("#Poll/properties/topics/maxItems", json!(1_000_000)),
         ("#FetchRequest/properties/partitions/items/properties/offset/anyOf/1/enum/-", json!("last")),
-        ("#NewRecord/oneOf/-", json!({"required": ["value_hex"]})),
+        ("#NewRecord/allOf/0/oneOf/-", json!({"required": ["value_hex"]})),
         ("/paths/~1v1~1status/put", json!({"requestBody": {"required": true}})),
     ] {
         assert_eq!(changed(pointer, value).breaks(&today), [""; 0], "{pointer}");

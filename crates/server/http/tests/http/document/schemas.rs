@@ -29,6 +29,7 @@ const BY_HAND: &[&str] = &[
     "Polled",
     "Problem",
     "ProduceRequest",
+    "Produced",
     "Record",
     "RestProxyBinaryRequest",
     "RestProxyError",
