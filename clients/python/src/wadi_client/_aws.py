@@ -1,0 +1,48 @@
+"""A stack's outputs, and SigV4. Only this module imports botocore, and only when it is used."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._errors import WadiError
+
+try:
+    import botocore.session
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.exceptions import BotoCoreError, ClientError
+except ImportError as error:
+    raise ImportError("stack= and IAM need botocore: install wadi-client[aws], or give a URL and a key") from error
+
+
+class Aws:
+    def __init__(self, session: Any, region: str | None) -> None:
+        """`session` is boto3's or botocore's."""
+        self._session = session or botocore.session.get_session()
+        self._is_boto3 = not hasattr(self._session, "create_client")
+        self._region = region or (
+            self._session.region_name if self._is_boto3 else self._session.get_config_variable("region")
+        )
+
+    def outputs(self, stack: str) -> dict[str, str]:
+        create = self._session.client if self._is_boto3 else self._session.create_client
+        try:
+            found = create("cloudformation", region_name=self._region).describe_stacks(StackName=stack)
+        except (BotoCoreError, ClientError) as error:
+            code = "not_found" if "does not exist" in str(error) else "unavailable"
+            raise WadiError(code, f"cannot read the stack {stack!r}: {error}") from error
+        return {output["OutputKey"]: output["OutputValue"] for output in found["Stacks"][0].get("Outputs", [])}
+
+    def sign(
+        self, method: str, url: str, headers: dict[str, str], body: bytes | None, region: str | None
+    ) -> dict[str, str]:
+        region = region or self._region
+        if not region:
+            raise WadiError("unauthenticated", "cannot sign the request: set AWS_REGION, or pass region=")
+        request = AWSRequest(method, url, headers, body)
+        try:
+            credentials = self._session.get_credentials()
+            SigV4Auth(credentials and credentials.get_frozen_credentials(), "lambda", region).add_auth(request)
+        except (BotoCoreError, ClientError) as error:
+            raise WadiError("unauthenticated", f"there is no API key, and signing failed: {error}") from error
+        return dict(request.headers.items())
