@@ -33,6 +33,7 @@ _FUNCTIONS = ("admin", "produce", "fetch", "groups")
 # A URL that has never answered is more likely wrong than down.
 _FIRST_CONTACT_SECONDS = 3
 _SLOWEST_BYTES_PER_SECOND = 50_000
+_URL = r"https?://([\w-]{1,63}(\.[\w-]{1,63})*\.?|\[[\da-fA-F:.]+\])(:(?P<port>\d{1,5}))?(/[\w./~%-]*)?"
 _FOREIGN_CODES = {
     400: "malformed",
     401: "unauthenticated",
@@ -72,7 +73,8 @@ def backoff(failures: int, error: WadiError) -> float:
 def _base_url(text: str) -> str:
     if "@" in text:
         raise WadiError("invalid", "a URL cannot hold a user name or password; supply the key on its own")
-    if not re.fullmatch(r"https?://([\w-]{1,63}(\.[\w-]{1,63})*\.?|\[[\da-fA-F:.]+\])(:\d{1,5})?(/[\w./~%-]*)?", text):
+    found = re.fullmatch(_URL, text, re.ASCII)
+    if not found or int(found["port"] or 0) > 65535:
         raise WadiError("invalid", f"{text!r} is not a URL such as https://host or http://127.0.0.1:7420")
     return text.rstrip("/")
 

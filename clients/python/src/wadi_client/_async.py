@@ -205,6 +205,8 @@ class AsyncConsumer:
         self._waiting: asyncio.Future[Record | None] | None = None
 
     async def __aiter__(self) -> AsyncGenerator[Record, None]:
+        if self._waiting is None:
+            self._consumer._begin_loop()
         try:
             while record := await self._next():
                 yield record
@@ -221,7 +223,7 @@ class AsyncConsumer:
 
     async def _next(self) -> Record | None:
         if self._waiting is None:
-            if record := self._consumer._at_hand():
+            if record := self._consumer._source.take():
                 return record
             self._waiting = asyncio.get_running_loop().run_in_executor(_threads, self._consumer._wait)
         # A cancelled wait goes on, and the next call gets its record.

@@ -10,9 +10,17 @@ try:
     import botocore.session
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
-    from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 except ImportError as error:
     raise ImportError("stack= and IAM need botocore: install wadi-client[aws], or give a URL and a key") from error
+
+
+def _code(error: Any) -> str:
+    if isinstance(error, ClientError):
+        codes = {"ValidationError": "not_found", "Throttling": "unavailable"}
+        is_refusal = error.response["ResponseMetadata"]["HTTPStatusCode"] < 500
+        return codes.get(error.response["Error"]["Code"], "forbidden" if is_refusal else "unavailable")
+    return "unauthenticated" if isinstance(error, NoCredentialsError | NoRegionError) else "unavailable"
 
 
 class Aws:
@@ -29,8 +37,8 @@ class Aws:
         try:
             found = create("cloudformation", region_name=self._region).describe_stacks(StackName=stack)
         except (BotoCoreError, ClientError) as error:
-            code = "not_found" if "does not exist" in str(error) else "unavailable"
-            raise WadiError(code, f"cannot read the stack {stack!r}: {error}") from error
+            code = _code(error)
+            raise WadiError(code, f"cannot read the stack {stack!r}: {error}", code == "unavailable") from error
         return {output["OutputKey"]: output["OutputValue"] for output in found["Stacks"][0].get("Outputs", [])}
 
     def sign(

@@ -15,7 +15,7 @@ def refill(source: Source, timeout: float | None) -> Record | None:
     """Waits for the next record. None means that the loop is over."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     try:
-        while source.fill(deadline - time.monotonic()) and not source.stop.is_set():
+        while source.fill(deadline - time.monotonic()):
             if record := source.take():
                 return record
             if time.monotonic() >= deadline:
@@ -34,27 +34,31 @@ class Consumer:
 
     def __init__(self, source: Source, timeout: float | None) -> None:
         self._source, self._timeout, self._is_managed = source, timeout, False
+        self._has_looped = False
         # This also runs if the consumer is dropped, or is still open when the program ends.
         weakref.finalize(self, source.close)
 
     def __iter__(self) -> Generator[Record, None, None]:
+        self._begin_loop()
         try:
-            while record := self._at_hand() or self._wait():
+            while record := self._source.take() or self._wait():
                 yield record
         finally:
             if not self._is_managed:
                 self.close()
 
     def __next__(self) -> Record:
-        if record := self._at_hand() or self._wait():
+        if record := self._source.take() or self._wait():
             return record
         if not self._is_managed:
             self.close()
         raise StopIteration
 
-    def _at_hand(self) -> Record | None:
-        record = self._source.take()
-        return None if self._source.stop.is_set() else record
+    def _begin_loop(self) -> None:
+        # An earlier loop may have been left by an exception, halfway through a record.
+        if self._has_looped:
+            self._source.put_back()
+        self._has_looped = True
 
     def _wait(self) -> Record | None:
         return None if self._source.stop.is_set() else refill(self._source, self._timeout)

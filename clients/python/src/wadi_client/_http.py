@@ -9,6 +9,7 @@ import socket
 import ssl
 import time
 import weakref
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -68,7 +69,9 @@ class Pool:
             stop.socket = connection.sock
             stop.sleep(0)
             connection.sock.settimeout(timeout)
-            connection.request(method, f"{path}?{query}" if query else path, body, headers)
+            # A server can refuse a request, and close, before it has read the body. Its reply then says why.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(method, f"{path}?{query}" if query else path, body, headers)
             reply = connection.getresponse()
             response = Response(reply.status, reply.headers, reply.read())
         except BaseException as error:

@@ -60,7 +60,9 @@ class Member:
         self._calls, self._state = threading.RLock(), threading.RLock()
         self._cursor: str | None = None
         self._owned: dict[TopicPartition, _Owned] = {}
+        # The partition of the record that is being worked on, and that record.
         self._in_hand: _Owned | None = None
+        self._last: Record | None = None
         self._ends: dict[TopicPartition, int] = {}
         self._ids: dict[str, str] = {}
         self._has_started = self._must_rejoin = self._lost_work = False
@@ -73,12 +75,19 @@ class Member:
             owned = self._finish()
             self._active = time.monotonic()
             # After a freeze or an outage, only a poll can tell whether these records are still this member's.
-            if self._active > self._lease_ends:
+            if self._active > self._lease_ends or self.stop.is_set():
                 return None
             if owned is None or owned.is_revoking or not owned.records:
                 owned = self._ready()
             self._in_hand = owned
-            return owned.records.popleft() if owned else None
+            self._last = owned.records.popleft() if owned else None
+            return self._last
+
+    def put_back(self) -> None:
+        with self._state:
+            if self._in_hand and self._last:
+                self._in_hand.records.appendleft(self._last)
+            self._in_hand = None
 
     def _finish(self) -> _Owned | None:
         owned, self._in_hand = self._in_hand, None
@@ -221,7 +230,7 @@ class Member:
         for key, owned in before.items():
             if self._owned.get(key) is not owned:
                 owned.records.clear()
-                if owned is self._in_hand or owned.finished > owned.committed:
+                if not self._closed.is_set() and (owned is self._in_hand or owned.finished > owned.committed):
                     self._lost_work = True
                     log.warning("%s lost %s/%d, whose last records will be delivered again", self._name, *key)
         return before != self._owned
@@ -257,7 +266,8 @@ class Member:
             if self._cursor is not None:
                 self._poll()
             if owned and owned.committed < owned.finished:
-                raise WadiError("fenced", "the partition was lost, so its last records will be delivered again")
+                why = "the consumer is closed" if self._closed.is_set() else "the partition was lost"
+                raise WadiError("fenced", f"{why}, so its last records will be delivered again")
 
     def commit_with(self, send: Callable[[dict[str, Any]], object]) -> bool:
         """Has `send` commit all that is finished in a transaction. False if some of that is no longer its to commit."""
@@ -312,9 +322,6 @@ class Member:
         refused = self._call("leave", body, effect="idempotent", within=within, stop=Stop()).body["refused"]
         with self._state:
             self._note_committed([one for one in offsets if not _names(refused, one)])
-            if self._in_hand:
-                self._in_hand.records.clear()
-            self._in_hand, self._lost_work = None, True
             self.abandon()
 
     def close(self) -> None:

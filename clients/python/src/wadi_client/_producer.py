@@ -6,6 +6,7 @@ One request is on its way at a time, and is repeated under one idempotency key. 
 from __future__ import annotations
 
 import atexit
+import os
 import threading
 import time
 from collections import deque
@@ -71,6 +72,7 @@ class Producer:
         self._buffered = 0
         self._next_send = 0.0
         self._is_closed = False
+        self._pid = os.getpid()
         self._failures = 0
         self._failure: WadiError | None = None
         # Set once retries have run out, until the caller has been told. Nothing is written past the gap before then.
@@ -101,8 +103,8 @@ class Producer:
         self._report()
 
     def _drain(self, timeout: float | None = None) -> None:
-        if newest := self._newest:
-            self._wait_for(newest, timeout)
+        if self._newest and os.getpid() == self._pid:
+            self._wait_for(self._newest, timeout)
 
     def _report(self) -> None:
         with self._lock:
@@ -115,6 +117,8 @@ class Producer:
     def close(self) -> None:
         """Flushes, and takes no more records."""
         atexit.unregister(self.close)
+        if os.getpid() != self._pid:
+            return
         with self._lock:
             self._is_closed = True
             self._changed.notify_all()
@@ -130,6 +134,8 @@ class Producer:
         return not self._buffered or self._buffered + size + _RECORD_OVERHEAD <= self._buffer_bytes
 
     def _offer(self, topic: str, record: bytes) -> Delivery | None:
+        if os.getpid() != self._pid:
+            raise refused("a producer's thread does not survive a fork; make one in each process")
         size = len(record) + _RECORD_OVERHEAD
         with self._lock:
             if self._is_closed:

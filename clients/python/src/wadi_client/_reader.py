@@ -38,7 +38,10 @@ class Reader:
         self._pacer, self._faults = Pacer(), Faults(api)
 
     def take(self) -> Record | None:
-        return self._records.popleft() if self._records else None
+        return self._records.popleft() if self._records and not self.stop.is_set() else None
+
+    def put_back(self) -> None:
+        """With no group nothing is committed, so a new loop just goes on."""
 
     def commit(self) -> None:
         raise WadiError("invalid", "only a consumer with a group can commit")

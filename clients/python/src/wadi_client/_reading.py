@@ -28,6 +28,9 @@ class Source(Protocol):
     def take(self) -> Record | None:
         """Counts the last record as finished, and gives the next one in memory. It never waits."""
 
+    def put_back(self) -> None:
+        """Counts the last record as unfinished, so that it comes again."""
+
     def fill(self, patience: float) -> bool:
         """Looks for records, waiting for at most about `patience` seconds. False means the end."""
 

@@ -89,10 +89,7 @@ class Record:
     @property
     def media_type(self) -> str:
         """The `content-type` header without its parameters, or an empty string."""
-        for name, value in reversed(self.raw_headers):
-            if name.lower() == _values.CONTENT_TYPE:
-                return _values.media_type(value)
-        return ""
+        return _values.media_type(self.raw_headers)
 
     def __repr__(self) -> str:
         place = f"topic={self.topic!r}, partition={self.partition}, offset={self.offset}"
@@ -173,10 +170,11 @@ def write_record(
             text = _text_field("value", value.raw)
         elif isinstance(value, _BYTES):
             value, headers = bytes(value), _pairs(headers)
-            is_labelled = any(name.lower() == _values.CONTENT_TYPE for name, _ in headers)
-            if not is_labelled and _values.decode(value) is not value:
+            if not _values.media_type(headers) and _values.decode(value) is not value:
                 headers.append((_values.CONTENT_TYPE, _values.BINARY))
             text = _text_field("value", value)
+        elif isinstance(value, str) and not _values.may_be_json(_values.media_type(headers := _pairs(headers))):
+            text = '"value_text":' + to_json(value)
         else:
             text = '"value":' + to_json(value)
         if key is not None:

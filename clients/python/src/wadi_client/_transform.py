@@ -49,7 +49,7 @@ def transform(api: Api, member: Member, group: str, function: Callable[[Record],
                 result = function(record)
                 for output in result if isinstance(result, list | Iterator) else [] if result is None else [result]:
                     transaction.add(write_item(to, output)[1])
-                record = member.take() if time.monotonic() < deadline and not member.stop.is_set() else None
+                record = member.take() if time.monotonic() < deadline else None
             _commit(member, transaction)
             if not has_records and not member.fill(float("inf")):
                 break

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 CONTENT_TYPE = "content-type"
@@ -19,13 +20,21 @@ to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 _from_json = json.JSONDecoder(parse_constant=_refuse_constant).decode
 
 
-def media_type(content_type: bytes | None) -> str:
-    return (content_type or b"").partition(b";")[0].strip().lower().decode("latin-1")
+def media_type(headers: Sequence[tuple[str, str | bytes | None]]) -> str:
+    """The `content-type` header without its parameters, or an empty string."""
+    for name, value in reversed(headers):
+        if name.lower() == CONTENT_TYPE and value:
+            return (value if isinstance(value, str) else str(value, "latin-1")).partition(";")[0].strip().lower()
+    return ""
+
+
+def may_be_json(media: str) -> bool:
+    return media in _VAGUE_TYPES or media.endswith("json")
 
 
 def decode(raw: bytes, media: str = "") -> Any:
     """JSON if the bytes are that, and their media type does not say otherwise."""
-    if media in _VAGUE_TYPES or media.endswith("json"):
+    if may_be_json(media):
         try:
             return _from_json(raw.decode())
         except (ValueError, RecursionError):
