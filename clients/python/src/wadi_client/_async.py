@@ -7,7 +7,7 @@ import concurrent.futures
 import contextvars
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
 from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -119,13 +119,6 @@ def _wrapped(
         return wrap(method(self._client, *args, **options))
 
     return call
-
-
-def _constructor(make: Callable[P, Client]) -> Callable[Concatenate[Any, P], None]:
-    def construct(self: Any, /, *args: P.args, **options: P.kwargs) -> None:
-        self._client = make(*args, **options)
-
-    return construct
 
 
 class AsyncDelivery:
@@ -256,9 +249,28 @@ class AsyncConsumer:
 class AsyncClient:
     """`Client`, for asyncio. It takes the same arguments, and its handlers may be `async`."""
 
-    _client: Client
-
-    __init__ = _constructor(Client)
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        key: str | None = None,
+        stack: str | None = None,
+        endpoints: Mapping[str, str] | None = None,
+        session: Any = None,
+        region: str | None = None,
+        retry_for: float = 60,
+        timeout: float = 35,
+    ) -> None:
+        self._client = Client(
+            url,
+            key=key,
+            stack=stack,
+            endpoints=endpoints,
+            session=session,
+            region=region,
+            retry_for=retry_for,
+            timeout=timeout,
+        )
 
     producer = _wrapped(Client.producer, AsyncProducer)
     consume = _wrapped(Client.consume, AsyncConsumer)
