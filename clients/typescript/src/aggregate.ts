@@ -10,7 +10,7 @@ function damaged(why: string): WadiError {
 }
 
 /** RFC 1321. Web Crypto has no MD5. */
-export function md5(bytes: Uint8Array): Uint8Array {
+function md5(bytes: Uint8Array): Uint8Array {
   const sines = Int32Array.from({ length: 64 }, (_, step) => Math.abs(Math.sin(step + 1)) * 2 ** 32);
   const padded = new Uint8Array(Math.ceil((bytes.length + 9) / 64) * 64);
   const words = new DataView(padded.buffer);

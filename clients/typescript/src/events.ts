@@ -45,11 +45,7 @@ function malformed(why: string): WadiError {
 function parseText(body: string | Uint8Array, recordDepth: number): unknown {
   const text = typeof body === "string" ? body : textOrBytes(body);
   if (typeof text !== "string") throw malformed("it is not UTF-8");
-  try {
-    return parseKeepingValues(text, recordDepth);
-  } catch (error) {
-    throw malformed(messageOf(error));
-  }
+  return parseKeepingValues(text, recordDepth);
 }
 
 function checked(record: Partial<EventRecord> | null): EventRecord {
@@ -76,7 +72,7 @@ function fromAws({ kinesis, messageId, body }: AwsRecord): Item {
   return { id: messageId, open: () => itemsOf(body).items.flatMap(({ open }) => open()) };
 }
 
-export function itemsOf(given: unknown): { items: Item[]; isOrdered: boolean } {
+function readItems(given: unknown): { items: Item[]; isOrdered: boolean } {
   const isText = typeof given === "string" || given instanceof Uint8Array;
   const { records, Records } = ((isText ? parseText(given, 3) : given) ?? {}) as Event;
   if (Array.isArray(Records)) {
@@ -94,4 +90,18 @@ export function itemsOf(given: unknown): { items: Item[]; isOrdered: boolean } {
     list.map((record) => ({ id: { partition, offset: record.offset }, open: () => [fromMsk(record)] })),
   );
   return { items, isOrdered: true };
+}
+
+function reading<T>(read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    throw error instanceof WadiError ? error : malformed(messageOf(error));
+  }
+}
+
+/** Whatever is wrong with the event's shape, here or in `open`, is `malformed`. */
+export function itemsOf(event: unknown): { items: Item[]; isOrdered: boolean } {
+  const { items, isOrdered } = reading(() => readItems(event));
+  return { items: items.map(({ id, open }) => ({ id, open: () => reading(open) })), isOrdered };
 }

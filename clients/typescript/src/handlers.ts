@@ -7,6 +7,8 @@ import { type Placement, WadiRecord } from "./record.js";
 export interface EventOptions {
   /** Leaves out the records of other topics, which a Kinesis stream also carries. */
   topics?: string | readonly string[];
+  /** Counts a value that Lambda has already parsed as not whole, so that `bytes` is always what was stored. */
+  exact?: boolean;
 }
 
 export interface HandlerOptions<T = unknown> extends EventOptions {
@@ -35,17 +37,18 @@ function opener({ topics }: EventOptions): (item: Item) => EventRecord[] {
     });
 }
 
-function whyIncomplete({ pointer, value }: EventRecord): string | undefined {
+function whyIncomplete({ pointer, value }: EventRecord, { exact }: EventOptions): string | undefined {
   if (pointer) return "was too large for the stream";
   // Lambda's runtime parses an event before any handler sees it.
+  if (exact && value != null) return 'has lost its very bytes, which the trigger\'s format "text" prevents';
   return hasUnsafeInteger(value)
     ? 'has a number that may have been rounded, which the trigger\'s format "text" prevents'
     : undefined;
 }
 
-function whole<T>(record: EventRecord): WadiRecord<T> {
+function whole<T>(record: EventRecord, options: EventOptions): WadiRecord<T> {
   const { topic, partition, offset } = record;
-  const why = whyIncomplete(record);
+  const why = whyIncomplete(record, options);
   if (why === undefined) return new WadiRecord(topic, partition, record);
   const remedy = "to fetch it, use client.records(event), or give triggerHandler a `client`";
   throw new WadiError("incomplete", `the record at offset ${offset} of ${topic}/${partition} ${why}; ${remedy}`, {
@@ -54,21 +57,22 @@ function whole<T>(record: EventRecord): WadiRecord<T> {
   });
 }
 
-async function resolve<T>(record: EventRecord, client: HandlerOptions["client"]): Promise<WadiRecord<T> | undefined> {
-  return client && whyIncomplete(record) ? client.read<T>(record, record.topic_id) : whole(record);
+async function resolve<T>(record: EventRecord, options: HandlerOptions<T>): Promise<WadiRecord<T> | undefined> {
+  const { client } = options;
+  return client && whyIncomplete(record, options) ? client.read<T>(record, record.topic_id) : whole(record, options);
 }
 
 /** The records of a trigger's event or body, of the SQS messages that a trigger sent, or of a Kinesis event. */
 export function records<T = unknown>(event: unknown, options: EventOptions = {}): WadiRecord<T>[] {
   return itemsOf(event)
     .items.flatMap(opener(options))
-    .map(whole<T>);
+    .map((record) => whole<T>(record, options));
 }
 
 export async function resolveRecords<T>(event: unknown, options: HandlerOptions<T>): Promise<WadiRecord<T>[]> {
   const resolved: WadiRecord<T>[] = [];
   for (const found of itemsOf(event).items.flatMap(opener(options))) {
-    const record = await resolve<T>(found, options.client);
+    const record = await resolve<T>(found, options);
     if (record) resolved.push(record);
   }
   return resolved;
@@ -88,7 +92,7 @@ export function triggerHandler<T = unknown, Context = unknown>(
 ): (event: unknown, context?: Context) => Promise<BatchResponse> {
   return async (event, context) => {
     const { items, isOrdered } = itemsOf(event);
-    const { client, ordered = isOrdered, onError = logFailure } = options;
+    const { ordered = isOrdered, onError = logFailure } = options;
     const open = opener(options);
     const batchItemFailures: BatchResponse["batchItemFailures"] = [];
     for (const item of items) {
@@ -101,7 +105,7 @@ export function triggerHandler<T = unknown, Context = unknown>(
       try {
         for (const found of open(item)) {
           record = undefined;
-          record = await resolve<T>(found, client);
+          record = await resolve<T>(found, options);
           if (record) await handle(record, context as Context);
         }
       } catch (error) {

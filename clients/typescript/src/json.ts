@@ -7,7 +7,7 @@ const STRING = String.raw`"[^"\\]*(?:\\.[^"\\]*)*"`;
 const STRING_OR_NUMBER = new RegExp(String.raw`${STRING}|-?\d[\d.eE+-]*`, "g");
 const STRING_OR_MARK = new RegExp(String.raw`${STRING}|[[\]{},:]`, "g");
 
-export function isUnsafeInteger(value: unknown): boolean {
+function isUnsafeInteger(value: unknown): boolean {
   return Number.isInteger(value) && !Number.isSafeInteger(value);
 }
 

@@ -1,6 +1,6 @@
 // A producer's records for one topic. One request is on its way at a time, which is what keeps their order.
 import { Delivery } from "./delivery.js";
-import { hasCode } from "./error.js";
+import { hasCode, WadiError } from "./error.js";
 import { countForRequest, type Encoded, type Placement, REQUEST_BYTES } from "./record.js";
 import { now } from "./time.js";
 import type { Reply } from "./transport.js";
@@ -92,6 +92,12 @@ export class Lane {
 
   /** A refused request wrote nothing, so the records that were not at fault go again. */
   #fail(count: number, error: Error): void {
+    if (error instanceof WadiError && error.retriable) {
+      // The records behind would each wait as long again, and could overtake a request that is still on its way.
+      const message = `it was not sent, since the request before it failed: ${error.message}`;
+      const unsent = new WadiError(error.code, message, { cause: error, retriable: true, written: "no" });
+      return this.#settle(this.#pending.length, (index) => (index < count ? error : unsent));
+    }
     if (count === 1 || !hasCode(error, ...RECORD_FAULTS) || error.written !== "no") {
       return this.#settle(count, () => error);
     }

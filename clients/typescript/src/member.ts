@@ -47,6 +47,8 @@ interface Run {
 }
 
 const HEARTBEAT_MS = 3000;
+/** The server's default suits a loop with no heartbeats. With this, a reply is bounded by its size. */
+const FETCH_RECORDS = 100_000;
 
 export class Member {
   readonly #transport: Transport;
@@ -64,6 +66,8 @@ export class Member {
   #cursor: string | undefined;
   #hasCalled = false;
   #wasQuiet = false;
+  /** A transaction is checked against the offsets that its cursor saw, so each needs a new one. */
+  #isCursorSpent = false;
   #mustRejoin = false;
   /** Between fetches, when only heartbeats keep the lease. */
   #isWorking = false;
@@ -120,13 +124,16 @@ export class Member {
   /** Whether `settle` must be awaited before `take`. Work that never yields to the event loop leaves the timer no turn. */
   get isUnsettled(): boolean {
     this.#active = now();
-    return this.#runs.length > 0 && (this.#calls > 0 || this.#active - this.#renewed >= this.#heartbeatMs);
+    return (
+      this.#runs.length > 0 &&
+      (this.#calls > 0 || this.#isCursorSpent || this.#active - this.#renewed >= this.#heartbeatMs)
+    );
   }
 
   /** Makes sure that the partitions are still this member's. */
   async settle(): Promise<void> {
     await this.#turn;
-    if (now() - this.#renewed >= this.#heartbeatMs) await this.#heartbeat();
+    if (this.#isCursorSpent || now() - this.#renewed >= this.#heartbeatMs) await this.#heartbeat();
   }
 
   /** The next fetched record of a partition that it still owns. */
@@ -166,6 +173,7 @@ export class Member {
       try {
         await send({ cursor: this.#cursor, offsets });
         this.#noteCommitted(offsets);
+        this.#isCursorSpent = true;
       } catch (error) {
         this.#abandon();
         if (!hasCode(error, "fenced", "offset_mismatch", "upload_expired", "stale_routing")) throw error;
@@ -250,7 +258,7 @@ export class Member {
       // Without it the server lets a fenced member back in, unless a newer one has taken its name.
       commit: isRejoin ? undefined : commit,
       release: this.#releasable().map(({ topic, partition }) => ({ topic, partitions: [partition] })),
-      maxRecords: fetches ? (maxRecords ?? (this.#isTransactional ? 1000 : 100_000)) : 0,
+      maxRecords: fetches ? (maxRecords ?? FETCH_RECORDS) : 0,
       format: FORMAT,
       waitMs,
     });
@@ -267,6 +275,7 @@ export class Member {
     }
     this.#cursor = reply.body.cursor;
     this.#renewed = started;
+    this.#isCursorSpent = false;
     this.#mustRejoin &&= !isRejoin;
     if (this.#mustRejoin) return;
     this.#noteCommitted(commit);

@@ -67,7 +67,8 @@ export class Producer {
 
   /** Waits until the buffer has room. Await it in a loop that may send faster than the network can. */
   async ready(): Promise<void> {
-    while (this.#heldBytes >= this.#bufferBytes) {
+    // The other half is for tasks that were all told at once that there is room.
+    while (this.#heldBytes >= this.#bufferBytes / 2) {
       for (const lane of this.#lanes.values()) void lane.drain();
       await new Promise<void>((resolve) => this.#waiting.push(resolve));
     }

@@ -25,8 +25,9 @@ interface Position {
 }
 
 const FETCH_PARTITIONS = 1000;
-/** How often to look for new partitions. */
+/** How often to look for new partitions: at pace 0, and at any other. */
 const REFRESH_MS = 10_000;
+const PACED_REFRESH_MS = 30_000;
 
 export class Reader {
   readonly #transport: Transport;
@@ -74,7 +75,8 @@ export class Reader {
     const { untilEnd, maxRecords } = this.#options;
     if (this.#failure) throw this.#failure;
     if (!untilEnd) await sleep(this.#pacer.restMs, signal);
-    if (this.#topics.size === 0 || (!untilEnd && now() - this.#refreshed >= REFRESH_MS)) await this.#refresh(signal);
+    const refreshMs = this.#pacer.waitMs > 0 ? REFRESH_MS : PACED_REFRESH_MS;
+    if (this.#topics.size === 0 || (!untilEnd && now() - this.#refreshed >= refreshMs)) await this.#refresh(signal);
     const all = [...this.#topics.values()].flatMap(({ positions }) => positions);
     const open = all.filter(({ offset, stopAt }) => typeof offset !== "number" || offset < stopAt);
     if (open.length === 0) return undefined;

@@ -72,10 +72,14 @@ function mediaType(headers: readonly Header[]): string {
   return typeof label === "string" ? label.replace(/;.*/s, "").trim().toLowerCase() : BYTES_HEADER[1];
 }
 
+function mayBeJson(media: string): boolean {
+  return VAGUE_TYPES.includes(media) || media.endsWith("json");
+}
+
 /** JSON if the bytes are that, and their media type does not say otherwise. The Python client has the same rule. */
 function decode(stored: string | Uint8Array | null, media: string): unknown {
   if (stored === null) return null;
-  const json = VAGUE_TYPES.includes(media) || media.endsWith("json") ? jsonIn(stored) : NOT_JSON;
+  const json = mayBeJson(media) ? jsonIn(stored) : NOT_JSON;
   return json !== NOT_JSON ? json : media.startsWith("text/") ? stored : toBytes(stored);
 }
 
@@ -161,11 +165,16 @@ export function encodeRecord(given: NewRecord, topic?: string): Encoded {
   } = record;
   const value = source ? source.bytes : record.value;
   const headers = !named ? [] : Symbol.iterator in named ? [...named] : Object.entries(named);
+  const isText = typeof value === "string" && !mayBeJson(mediaType(headers));
   const bytes = asBytes(value);
   if (bytes && !source && !headers.some(isContentType) && jsonIn(textOrBytes(bytes)) !== NOT_JSON) {
     headers.push(BYTES_HEADER);
   }
-  let json = bytes ? `{"value_base64":"${toBase64(bytes)}"` : `{"value":${stringify(value)}`;
+  let json = bytes
+    ? `{"value_base64":"${toBase64(bytes)}"`
+    : isText
+      ? `{"value_text":${quote("the value", value)}`
+      : `{"value":${stringify(value)}`;
   if (topic !== undefined) json += `,"topic":"${checkName(topic)}"`;
   if (key != null) json += `,${writeField("key", "a key that is not bytes", key)}`;
   if (partitionKey !== undefined) json += `,"partition_key":${quote("partitionKey", partitionKey)}`;

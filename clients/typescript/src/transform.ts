@@ -1,9 +1,10 @@
-// Exactly once: each fetch's output and its offsets are committed in one transaction.
+// Exactly once: outputs, and the offsets of the records that gave them, are committed in one transaction.
 import { randomId } from "./bytes.js";
 import { checkReading } from "./consumer.js";
 import { hasCode, invalid } from "./error.js";
 import { type GroupOptions, Member } from "./member.js";
 import { countForRequest, type Encoded, encodeRecord, type NewRecord, recordsBody, WadiRecord } from "./record.js";
+import { now } from "./time.js";
 import type { Transport } from "./transport.js";
 
 export interface TransformOptions extends GroupOptions {
@@ -17,6 +18,9 @@ export interface Output extends NewRecord {
 
 type Outputs = Output | readonly Output[] | null | undefined | void;
 export type Transformer<T> = (record: WadiRecord<T>) => Outputs | Promise<Outputs>;
+
+/** Slow work is committed this often, so that a crash or a rebalance repeats little of it. */
+const COMMIT_MS = 1000;
 
 function encodeOutput(output: Output, to: string | undefined): Encoded {
   // A record that is passed on as it came still names the topic that it came from.
@@ -50,12 +54,16 @@ export async function transform<T>(
   try {
     while (await member.fetch()) {
       const outputs: Encoded[] = [];
+      let committed = now();
       while (!options.signal?.aborted) {
         if (member.isUnsettled) await member.settle();
         const record = member.take<T>();
         if (!record) break;
         for (const output of [(await change(record)) ?? []].flat()) outputs.push(encodeOutput(output, options.to));
         member.finish();
+        if (now() - committed < COMMIT_MS) continue;
+        await commit(transport, member, options.group, outputs.splice(0));
+        committed = now();
       }
       await commit(transport, member, options.group, outputs);
     }
