@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from ._errors import WadiError
 
@@ -26,7 +26,7 @@ def _code(error: Any) -> str:
 class Aws:
     def __init__(self, session: Any, region: str | None) -> None:
         """`session` is boto3's or botocore's."""
-        self._session: Any = session or botocore.session.get_session()
+        self._session = cast(Any, session or botocore.session.get_session())
         self._is_boto3 = not hasattr(self._session, "create_client")
         self._region = region or (
             self._session.region_name if self._is_boto3 else self._session.get_config_variable("region")
