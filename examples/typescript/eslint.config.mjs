@@ -1,0 +1,3 @@
+import ts from "typescript-eslint";
+
+export default [...ts.configs.recommendedTypeChecked, { languageOptions: { parserOptions: { projectService: true } } }];
