@@ -20,6 +20,12 @@ pub fn msk_partition(delivery: Delivery) -> String {
     format!("{}-{}", delivery.trigger.config.topic, delivery.partition)
 }
 
+/// A function's runtime parses the event, which would lose the very bytes of a value that only looks like JSON.
+fn is_binary(record: &Record) -> bool {
+    let content_type = record.headers.iter().rfind(|header| header.key == "content-type");
+    content_type.is_some_and(|header| header.value.as_deref() == Some(b"application/octet-stream"))
+}
+
 fn wadi(Delivery { trigger, partition, records, .. }: Delivery, format: Format) -> Vec<u8> {
     let mut start = b"{\"topic\":".to_vec();
     json::write_text(&mut start, &trigger.config.topic);
@@ -31,7 +37,7 @@ fn wadi(Delivery { trigger, partition, records, .. }: Delivery, format: Format) 
     for (index, record) in records.iter().enumerate() {
         out.extend((index > 0).then_some(b','));
         out.extend_from_slice(&start);
-        json::write_record_fields(&mut out, &record.into(), format);
+        json::write_record_fields(&mut out, &record.into(), if is_binary(record) { Format::Base64 } else { format });
         out.push(b'}');
     }
     out.extend_from_slice(b"]}");

@@ -189,3 +189,12 @@ async fn tls_needs_a_trusted_certificate() {
     roots.add(certificate).unwrap();
     assert_eq!(put(roots).await.unwrap().body, b"PUT / HTTP/1.1");
 }
+
+#[tokio::test]
+async fn bytes_that_look_like_json_are_not_embedded() {
+    let server = Server::always(answer(200, &[], "")).await;
+    let headers = vec![Header { key: "content-type".into(), value: Some("application/octet-stream".into()) }];
+    let record = Record { value: Some("1.0".into()), headers, ..Record::default() };
+    send(&targets(), &trigger(Target::url(server.url())), &[record]).await;
+    assert_eq!(server.seen()[0].json()["records"][0]["value_base64"], "MS4w");
+}
