@@ -42,11 +42,11 @@ const steps = {
     const producer = kafka.producer({ idempotent: true, createPartitioner: kafkajs.Partitioners.DefaultPartitioner });
     await producer.connect();
     start();
-    for (let copy = 0; copy < copies; copy++) {
-      await producer.send({
-        topic,
-        messages: sample.map((flight) => ({ key: flight.tailnum, value: JSON.stringify(flight) })),
-      });
+    // About as many records as fill one of wadi-client's requests.
+    for (let sent = 0; sent < count; sent += 10_000) {
+      const flights = range(Math.min(10_000, count - sent)).map((at) => sample[(sent + at) % sample.length]);
+      const messages = flights.map((flight) => ({ key: flight.tailnum, value: JSON.stringify(flight) }));
+      await producer.send({ topic, messages });
     }
     return () => producer.disconnect();
   },
@@ -103,7 +103,8 @@ try {
       `${name}: ${median(rates)} records/s (${rates[0]} to ${rates.at(-1)}), ${cpu} µs of client CPU a record`,
     );
   }
-  for (const name of ["wadi-client", "kafkajs"]) console.log(`${name} import: ${importMs(name).toFixed(1)} ms`);
+  for (const name of ["wadi-client", "kafkajs", "@aws-sdk/client-cloudformation"])
+    console.log(`${name} import: ${importMs(name).toFixed(1)} ms`);
 } finally {
   gateway.kill();
   await server.stop();

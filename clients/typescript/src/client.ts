@@ -102,7 +102,7 @@ export class Client extends Admin {
 
   /** Runs `handler` for each record of a queue. Returning accepts the record, and throwing releases it. */
   work<T = unknown>(queue: string, handler: JobHandler<T>, options: WorkOptions<T> = {}): Promise<void> {
-    return work(this.transport, queue, () => this.describeQueue(queue), handler, options);
+    return work(this.transport, queue, handler, options);
   }
 
   /** Locks some of a queue's records, for you to `settle`. */

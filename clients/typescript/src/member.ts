@@ -266,7 +266,7 @@ export class Member {
     let reply: Reply<Polled>;
     try {
       this.#hasCalled = true;
-      reply = await this.#call("poll", { body, waitMs, signal: fetches ? signal : undefined });
+      reply = await this.#call("poll", fetches ? { body, waitMs, signal } : { body, keepsMs: this.#leaseMs });
     } catch (error) {
       if (!hasCode(error, "fenced") || (isRejoin && member !== undefined)) throw error;
       // Nobody else has a name that was drawn here, so the rival is a late copy of this member's own join.

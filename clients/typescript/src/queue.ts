@@ -77,5 +77,7 @@ export async function settle(transport: Transport, queue: string, settlement: Se
   ]);
   const body = toSnake({ ...settlement, ...Object.fromEntries(lists) });
   const path = ["queues", queue, "settle"];
-  return (await transport.call<Settled>({ to: "groups", method: "POST", path, body, effect: "idempotent" })).body;
+  const keepsMs = settlement.lockMs;
+  return (await transport.call<Settled>({ to: "groups", method: "POST", path, body, effect: "idempotent", keepsMs }))
+    .body;
 }

@@ -63,8 +63,8 @@ function toBytes(field: string | Uint8Array | null): Uint8Array | null {
   return typeof field === "string" ? utf8(field) : field;
 }
 
-function isContentType([name]: Header): boolean {
-  return /^content-type$/i.test(name);
+function isContentType([name, value]: Header): boolean {
+  return /^content-type$/i.test(name) && Boolean(value);
 }
 
 function mediaType(headers: readonly Header[]): string {
@@ -167,7 +167,7 @@ export function encodeRecord(given: NewRecord, topic?: string): Encoded {
   const headers = !named ? [] : Symbol.iterator in named ? [...named] : Object.entries(named);
   const isText = typeof value === "string" && !mayBeJson(mediaType(headers));
   const bytes = asBytes(value);
-  if (bytes && !source && !headers.some(isContentType) && jsonIn(textOrBytes(bytes)) !== NOT_JSON) {
+  if (bytes && !source && !mediaType(headers) && jsonIn(textOrBytes(bytes)) !== NOT_JSON) {
     headers.push(BYTES_HEADER);
   }
   let json = bytes

@@ -18,6 +18,8 @@ export interface Call {
   body?: object | string;
   waitMs?: number;
   retryMs?: number;
+  /** The lease or lock that this call keeps, which one stalled attempt must not use up. */
+  keepsMs?: number;
   signal?: AbortSignal;
 }
 
@@ -28,6 +30,7 @@ export interface Reply<T> {
 
 /** A URL that has never answered is likely wrong. */
 const FIRST_CONTACT_MS = 3000;
+const SHORTEST_ATTEMPT_MS = 5000;
 const NOT_SENT = new Set(["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"]);
 const FOREIGN_CODES: Record<number, string> = {
   400: "malformed",
@@ -85,6 +88,7 @@ export class Transport {
   readonly #discover: () => Promise<Partial<Endpoints>>;
   #endpoints: Promise<Partial<Endpoints>> | undefined;
   #signer: Promise<Signer> | undefined;
+  #isStack = false;
   #hasAnswered = false;
 
   constructor(options: ClientOptions) {
@@ -104,6 +108,7 @@ export class Transport {
       const bootstrap = baseUrl(url);
       this.#discover = () => this.#askEndpoints(bootstrap);
     } else if (stack) {
+      this.#isStack = true;
       this.#discover = async () => fillEndpoints(await stackEndpoints(stack, options.aws), "");
     } else {
       throw invalid("give the client a `url` or a `stack`, or set WADI_URL or WADI_STACK");
@@ -162,7 +167,10 @@ export class Transport {
     }
   }
 
-  async #attempt<T>(url: URL, { method, body, headers, waitMs = 0, signal }: Call): Promise<Reply<T>> {
+  async #attempt<T>(
+    url: URL,
+    { method, body, headers, waitMs = 0, keepsMs = Infinity, signal }: Call,
+  ): Promise<Reply<T>> {
     const attempt = new AbortController();
     const request: HttpRequest = { method, headers: { ...headers }, redirect: "manual", signal: attempt.signal };
     if (body !== undefined) {
@@ -172,14 +180,14 @@ export class Transport {
     const region = functionUrlRegion(url);
     if (this.#key) {
       request.headers.authorization = `Bearer ${this.#key}`;
-    } else if (region ?? this.#options.aws) {
+    } else if (region ?? this.#options.aws ?? this.#isStack) {
       request.headers = await (await (this.#signer ??= makeSigner(this.#options.aws)))(url, request, region);
     }
     if (signal?.aborted)
       throw new WadiError("aborted", "the call was aborted", { cause: signal.reason, written: "no" });
 
     const abort = (): void => attempt.abort(signal?.reason);
-    const limitMs = this.#timeoutMs + waitMs;
+    const limitMs = Math.min(this.#timeoutMs, Math.max(keepsMs / 3, SHORTEST_ATTEMPT_MS)) + waitMs;
     const timer = setTimeout(() => attempt.abort(new Error(`no reply in ${limitMs} ms`)), limitMs);
     signal?.addEventListener("abort", abort);
     let response: Response, text: string;

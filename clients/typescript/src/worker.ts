@@ -1,5 +1,6 @@
 // A queue's worker: it runs a handler for each record, and keeps the locks meanwhile.
 import { utf8 } from "./bytes.js";
+import { toCamel } from "./case.js";
 import { checkNumber, hasCode, messageOf } from "./error.js";
 import { logFailure } from "./handlers.js";
 import { type QueueRecord, receive, settle, type Settlement } from "./queue.js";
@@ -103,15 +104,18 @@ function isFinished(first: Queue, { partitions = [] }: Queue): boolean {
 export async function work<T>(
   transport: Transport,
   queue: string,
-  describe: () => Promise<Queue>,
   handler: JobHandler<T>,
   options: WorkOptions<T>,
 ): Promise<void> {
   const { concurrency = 1, maxRecords = 10 * concurrency, lockMs, untilEnd, signal } = options;
   checkNumber("concurrency", concurrency, 1, 500);
   checkNumber("maxRecords", maxRecords, 1, 5000);
-  const [first, pacer] = [await describe(), new Pacer()];
+  const describe = async (): Promise<Queue> =>
+    toCamel(
+      (await transport.call({ to: "groups", method: "GET", path: ["queues", queue], effect: "read", signal })).body,
+    );
   try {
+    const [first, pacer] = [await describe(), new Pacer()];
     while (!signal?.aborted) {
       const [started, waitMs] = [now(), untilEnd ? END_CHECK_MS : pacer.waitMs];
       const received = await receive<T>(transport, queue, { maxRecords, lockMs, waitMs, signal });

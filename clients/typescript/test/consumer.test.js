@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { after, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "wadi-client";
@@ -120,6 +121,17 @@ test("heartbeats go on through slow work, and commit nothing ahead of it", async
     await until(() => calls.length >= 4);
     assert.equal((await wadi.describeGroup("slow")).partitions[0].offset, 1);
   }
+});
+
+test("a heartbeat that gets no reply is tried again, long before the client's own timeout", async () => {
+  await fill("stalled", 1);
+  const stall = (pass, { signal }, count) =>
+    count === 2 ? once(signal, "abort").then(() => Promise.reject(signal.reason)) : pass();
+  const { client, calls } = meddling(server.url, "/poll", stall, { timeoutMs: 3_600_000 });
+  const member = follow(client, "stalled", { group: "stalled", leaseMs: 15_000 }, () => until(() => calls.length >= 3));
+  await until(() => calls.length >= 3);
+  await member.stop();
+  assert.deepEqual(calls[2].json, calls[1].json);
 });
 
 test("a member that joins takes over partitions with no record repeated", async () => {
