@@ -177,8 +177,9 @@ class AsyncProducer:
 
     async def flush(self) -> None:
         """Waits for every record sent so far. Raises if any has failed since the last flush."""
+        known = self._producer._reported
         await _in_thread(self._producer._drain)
-        self._producer._report()
+        self._producer._report(known)
 
     async def close(self) -> None:
         await _to_the_end(self._producer.close)

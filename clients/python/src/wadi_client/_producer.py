@@ -75,6 +75,7 @@ class Producer:
         self._pid = os.getpid()
         self._failures = 0
         self._failure: WadiError | None = None
+        self._reported: WadiError | None = None
         # Set once retries have run out, until the caller has been told. Nothing is written past the gap before then.
         self._halted: WadiError | None = None
         threading.Thread(target=self._run, name="wadi-producer", daemon=True).start()
@@ -99,20 +100,24 @@ class Producer:
 
     def flush(self, timeout: float | None = None) -> None:
         """Waits for every record sent so far. Raises if any has failed since the last flush."""
+        known = self._reported
         self._drain(timeout)
-        self._report()
+        self._report(known)
 
     def _drain(self, timeout: float | None = None) -> None:
         if self._newest and os.getpid() == self._pid:
             self._wait_for(self._newest, timeout)
 
-    def _report(self) -> None:
+    def _report(self, known: WadiError | None) -> None:
+        """Flushes that overlap wait for the same records, so each raises any report that is newer than its start."""
         with self._lock:
-            first, count = self._failure, self._failures
+            if first := self._failure:
+                detail = f"{self._failures} of the producer's records failed, such as: {first.detail}"
+                facts = {**first.facts, "failed": self._failures}
+                self._reported = WadiError(first.code, detail, first.retriable, first.written, facts)
             self._failure, self._failures, self._halted = None, 0, None
-        if first:
-            detail = f"{count} of the producer's records failed, such as: {first.detail}"
-            raise WadiError(first.code, detail, first.retriable, first.written, {**first.facts, "failed": count})
+            if self._reported and self._reported is not known:
+                raise self._reported
 
     def close(self) -> None:
         """Flushes, and takes no more records."""
