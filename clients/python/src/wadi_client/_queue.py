@@ -56,8 +56,8 @@ def settle(api: Api, queue: str, reason: str | None = None, within: float | None
 class _Locks:
     """The records of one receive. A thread renews their locks, and accepts those that are done meanwhile."""
 
-    def __init__(self, api: Api, queue: str, received: Received) -> None:
-        self._api, self._queue, self._seconds = api, queue, received.lock
+    def __init__(self, api: Api, queue: str, received: Received, has_backoff: bool) -> None:
+        self._api, self._queue, self._seconds, self._has_backoff = api, queue, received.lock, has_backoff
         self._held = {record.receipt for record in received.records}
         self._accepted: set[str] = set()
         self._lock, self._is_over = threading.Lock(), threading.Event()
@@ -74,8 +74,11 @@ class _Locks:
     def fail(self, record: QueueRecord, verdict: str, reason: str) -> None:
         with self._lock:
             self._held.discard(record.receipt)
-        receipts: dict[str, Any] = {verdict: [record.receipt]}
-        settle(self._api, self._queue, reason, **receipts)
+        fields: dict[str, Any] = {verdict: [record.receipt]}
+        # With no wait, an outage downstream would use up the record's deliveries at once.
+        if verdict == "release" and not self._has_backoff:
+            fields["delay_ms"] = 1000 * 2 ** min(record.deliveries - 1, 5)
+        settle(self._api, self._queue, reason, **fields)
 
     def _renew(self) -> None:
         while not self._is_over.wait(self._seconds / 4):
@@ -112,22 +115,23 @@ def work(
     until_end: bool,
     stop: Stop,
 ) -> None:
-    def partitions() -> Any:
-        return api.call("groups", "GET", ("queues", queue), stop=stop).body["partitions"]
+    def describe() -> Any:
+        return api.call("groups", "GET", ("queues", queue), stop=stop).body
 
     try:
-        pacer = Pacer()
-        ends = {one["partition"]: one["end_offset"] for one in partitions()} if until_end else {}
+        pacer, described = Pacer(), describe()
+        ends = {one["partition"]: one["end_offset"] for one in described["partitions"]}
+        has_backoff = bool(described.get("backoff_ms"))
         while True:
             wait = pacer.rest(stop, END_CHECK_SECONDS if until_end else float("inf"))
             started = time.monotonic()
             received = receive(api, queue, max_records, wait, lock, stop)
             pacer.note(started, received.pace, bool(received.records), received.more)
             if received.records:
-                _handle(_Locks(api, queue, received), received.records, handler, stop)
+                _handle(_Locks(api, queue, received, has_backoff), received.records, handler, stop)
             # On a busy topic there is always more, so the end is also looked for once it has been passed.
             may_be_done = not received.more or any(one.offset >= ends.get(one.partition, 0) for one in received.records)
-            if until_end and may_be_done and all(_is_past(one, ends) for one in partitions()):
+            if until_end and may_be_done and all(_is_past(one, ends) for one in describe()["partitions"]):
                 return
     except Stopped:
         pass
