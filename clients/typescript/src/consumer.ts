@@ -42,8 +42,7 @@ export class Consumer<T = unknown> implements AsyncIterable<WadiRecord<T>> {
   /** Counts the record in hand as finished, and commits now. Call it before `break`, or that record comes again. */
   async commit(): Promise<void> {
     if (!this.#member) throw invalid("only a group's consumer can commit, and only inside its loop");
-    this.#member.finish();
-    await this.#member.commit();
+    await this.#member.commitInHand();
   }
 
   async *#readInGroup(

@@ -1,7 +1,7 @@
 // A member of a consumer group: its polls, its heartbeats, and the offsets of the records that it has finished.
 import { randomId } from "./bytes.js";
 import { toSnake } from "./case.js";
-import { checkName, checkNumber, hasCode } from "./error.js";
+import { checkName, checkNumber, hasCode, WadiError } from "./error.js";
 import { FORMAT, type PartitionReply } from "./fetch.js";
 import { GroupEnds } from "./group-ends.js";
 import type { ReadOptions } from "./reader.js";
@@ -25,6 +25,7 @@ interface Polled {
   cursor: string;
   assignment: { topic: string; partitions: number[]; revoking: number[]; gained: [number, number][] }[];
   partitions: PartitionReply[];
+  refused: Placement[];
   pending: number;
   more?: boolean;
 }
@@ -109,7 +110,7 @@ export class Member {
       await this.#ends.load(signal);
       const mayBeDone = this.#wasQuiet || this.#ends.areReachedBy(this.#owned.values());
       if (this.#cursor && !this.#mustRejoin && mayBeDone) {
-        await this.commit();
+        await this.#commit();
         if (await this.#ends.areCommitted(signal)) return false;
       }
     } else if (!this.#mustRejoin && this.#releasable().length === 0) {
@@ -161,7 +162,19 @@ export class Member {
     this.#inHand = undefined;
   }
 
-  async commit(): Promise<void> {
+  /** Finishes the record last taken and commits it, or says that it cannot. */
+  async commitInHand(): Promise<void> {
+    const owned = this.#inHand?.owned;
+    this.finish();
+    await this.#commit();
+    if (owned && owned.committed < owned.finished) {
+      const { topic, partition } = owned;
+      const message = `${topic}/${partition} was lost, so its last records will be delivered again`;
+      throw new WadiError("fenced", message, { topic, partition });
+    }
+  }
+
+  async #commit(): Promise<void> {
     if (this.#uncommitted().length > 0 && !this.#isTransactional) await this.#heartbeat();
   }
 
@@ -278,7 +291,9 @@ export class Member {
     this.#isCursorSpent = false;
     this.#mustRejoin &&= !isRejoin;
     if (this.#mustRejoin) return;
-    this.#noteCommitted(commit);
+    const isRefused = ({ topic, partition }: Placement): boolean =>
+      reply.body.refused.some((one) => one.topic === topic && one.partition === partition);
+    this.#noteCommitted(commit.filter((offset) => !isRefused(offset)));
     const hasChanged = this.#assign(reply.body.assignment);
     if (!fetches) return;
     const isTroubled = this.#receive(reply.body.partitions);
