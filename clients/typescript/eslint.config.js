@@ -6,6 +6,8 @@ export default ts.config(
   { ignores: ["dist"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
+  // For the driver in tests/clients.
+  { files: ["*.mts"], extends: [ts.configs.recommended] },
   {
     files: ["src/**/*.ts"],
     extends: [ts.configs.recommendedTypeChecked],
