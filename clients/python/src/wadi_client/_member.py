@@ -205,7 +205,8 @@ class Member:
             return
         with self._state:
             self._cursor, self._must_rejoin, self._answered = polled["cursor"], False, time.monotonic()
-            self._lease_ends = self._answered + polled["lease_ms"] / 1000
+            # A process that froze during the call has less of its lease left than the reply says.
+            self._lease_ends = started + polled["lease_ms"] / 1000
             self._note_committed([one for one in offsets if not _names(polled["refused"], one)])
             has_changed = self._assign(polled["assignment"])
             self._receive(polled)
