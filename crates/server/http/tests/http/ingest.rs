@@ -45,7 +45,9 @@ fn arrays_and_lines_are_split_and_keep_their_text() {
         ("application/x-ndjson", "[1]\r\n\r\n{}", json!(["[1]", "{}"])),
         (JSON, "{\"a\": 1}\n{\"a\": 2}\n", json!(["{\"a\": 1}", "{\"a\": 2}"])),
         (TEXT, "\u{feff}[info] one\r\n\n  two \rthree\n", json!(["[info] one", "  two ", "three"])),
+        ("application/x-jsonlines", "{}\r{\"a\": 1}{}", json!(["{}", "{\"a\": 1}", "{}"])),
         (JSON, "[]", json!([])),
+        (JSON, "", json!([])),
         (TEXT, "", json!([])),
     ] {
         run(async {
@@ -105,8 +107,9 @@ fn keys_and_headers_come_from_where_the_query_says() {
         let query = "?key_header=X-Shop&keep_headers=X-Hub-Signature-256,%20x-absent,Content-Type,x-hub-signature-256";
         let hook = post(&server, query, JSON, "{}").header("x-shop", "s1").header("x-hub-signature-256", "sha256=0");
         hook.header("authorization", "Bearer hush").send().await.is(200);
+        post(&server, "?key_field=a", JSON, "\u{feff}{\"a\": 1}").send().await.is(200);
         let records = stored(&server).await;
-        assert_eq!(each(&records, "key"), json!(["21", "ann", null, "s1"]));
+        assert_eq!(each(&records, "key"), json!(["21", "ann", null, "s1", "1"]));
         assert_eq!(each(&records[3]["headers"], "key"), json!(["content-type", "x-hub-signature-256"]));
     });
 }
@@ -129,6 +132,7 @@ fn a_bad_request_names_its_cause_and_writes_nothing() {
             ("?key_header=x-long&key_field=a", JSON, "{}", 422, "not both"),
             ("?key_header=Authorization", JSON, "{}", 422, "credential"),
             ("?keep_headers=a,Cookie", JSON, "{}", 422, "credential"),
+            ("?keep_headers=X-Functions-Key", JSON, "{}", 422, "credential"),
             ("?keep_headers=X-Api-Key", JSON, "{}", 422, "credential"),
             ("?keep_headers=x-amz-security-token", JSON, "{}", 422, "credential"),
             ("?keep_headers=a%0Ab", JSON, "{}", 422, "a header's name"),

@@ -29,7 +29,8 @@ const QUERY: &[&str] = &[
     TOKEN,
 ];
 /// A header whose name holds any of these is never stored.
-const CREDENTIALS: &[&str] = &["auth", "cookie", "token", "secret", "password", "apikey", "accesskey", "credential"];
+const CREDENTIALS: &str = "auth cookie token secret passw credential jwt apikey appkey accesskey adminkey clientkey \
+                           functionskey licensekey privatekey saskey subscriptionkey";
 const PROTOBUF: &str = "application/x-protobuf";
 const OTLP_SIGNALS: &[&str] = &["logs", "metrics", "traces"];
 
@@ -47,7 +48,7 @@ fn text_header(key: &str, value: impl Into<Vec<u8>>) -> Header {
 fn storable(parameter: &str, name: &str) -> Result<HeaderName> {
     let name: HeaderName = parse(parameter, name.trim(), "a header's name")?;
     let squeezed = name.as_str().replace(['-', '_'], "");
-    if CREDENTIALS.iter().any(|word| squeezed.contains(word)) {
+    if CREDENTIALS.split(' ').any(|word| squeezed.contains(word)) {
         return Err(Error::invalid(format!(
             "{parameter} names {name}, which can hold a credential, and so is never stored"
         )));
@@ -64,7 +65,7 @@ fn required_header(call: &Call, parameter: &str, name: &HeaderName) -> Result<By
 fn fields(parameter: &str, name: &str, records: &[NewRecord]) -> Result<Vec<Option<Bytes>>> {
     let field = Field::new(name.into());
     let find = |(index, record): (usize, &NewRecord)| {
-        let found = field.find(record.value.as_deref().unwrap_or(b"null"));
+        let found = field.find(record.value.as_deref().map_or(b"null", split::without_mark));
         found.map_err(|why| Error::invalid(format!("{parameter}: {why}")).in_record(index))
     };
     records.iter().enumerate().map(find).collect()
