@@ -107,13 +107,11 @@ impl Cycle {
         if commits_once_a_pace(workload, committed) {
             // A full batch never waits for the pace.
             let waiting = if round.is_full { 0.0 } else { (STREAM_SPREAD_SECONDS - pace / 4.0).max(0.0) };
-            let free_seconds = (pace - round_seconds - LEASE_SECONDS - waiting).max(0.0);
-            return Self {
-                seconds: pace.max(round_seconds),
-                starts: f64::from(free_seconds > 0.0),
-                strays: 0.0,
-                free_seconds,
-            };
+            let spare_seconds = (pace - round_seconds - LEASE_SECONDS).max(0.0);
+            let free_seconds = (spare_seconds - waiting).max(0.0);
+            // Even a worker that mostly waits ends whenever its spare time has made up for a slow wake-up.
+            let starts = if free_seconds > 0.0 { 1.0 } else { spare_seconds / STREAM_SPREAD_SECONDS };
+            return Self { seconds: pace.max(round_seconds), starts, strays: 0.0, free_seconds };
         }
         // Otherwise commits come at random.
         let starts = (-rate * round_seconds).exp();
