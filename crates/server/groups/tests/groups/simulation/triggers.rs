@@ -13,7 +13,7 @@ use wadi_groups::trigger::{AllowedTargets, Failure, Reply, SWEEP_MINUTES, Worker
 use wadi_sim::{Faults, Verdict};
 
 use super::{Sim, for_seeds};
-use crate::support::{header, read, sleep_ms, text};
+use crate::support::{create, header, read, sleep_ms, text};
 use crate::triggers::waking::notified;
 use crate::triggers::{Handler, Sent, failed, left, trigger, triggers};
 
@@ -153,6 +153,7 @@ async fn scenario(sim: Arc<Sim>, is_ordered: bool) -> u64 {
         }
         Verdict::Pass
     });
+    create(&sim.observer, "hook.dead", 1).await;
     trigger(&sim.observer, "hook", |it| {
         (it.ordered, it.batch_size, it.concurrency) = (Some(is_ordered), Some(sim.pick(5..30) as u32), Some(4));
         (it.max_attempts, it.backoff_ms, it.timeout_ms) = (Some(MAX_ATTEMPTS), Some(50), Some(TIMEOUT_MS));
