@@ -49,9 +49,8 @@ def test_every_shape_gives_the_stored_records(wadi, topic, deliver, settings):
         assert found[0].headers["h"] == "é"
 
 
-def test_bytes_that_lambda_has_parsed_are_never_made_up(deliver):
-    with pytest.raises(WadiError, match='format="base64"'):
-        records(json.loads(deliver()[0]))
+def test_bytes_that_look_like_json_need_no_client(deliver):
+    assert [one.value for one in records(json.loads(deliver()[0]))] == SENT
 
 
 def test_a_forged_or_old_webhook_is_refused(deliver, monkeypatch):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CoroutineType
 from typing import Any, overload
 
-from . import _exact, _kinesis, _values
+from . import _exact, _kinesis
 from ._api import log
 from ._client import Client
 from ._errors import WadiError
@@ -141,8 +141,6 @@ class _Reading:
             # Read as a tombstone, it would delete its key downstream.
             raise ValueError("a record has no value")
         if fields.get("value") is not None:
-            if record.media_type == _values.BINARY:
-                return self._fetch(record, 'its bytes were parsed as JSON, which a trigger\'s format="base64" prevents')
             text = json.dumps(fields["value"], ensure_ascii=False, separators=(",", ":"))
             record.raw = text.encode(errors="backslashreplace")
         return record
