@@ -74,14 +74,20 @@ def test_a_topic_that_grows_or_is_made_anew(wadi, group, grouped, monkeypatch):
         assert [next(consumer).value for _ in range(3)] == ["a", "b", "c"]
 
 
-@both_kinds
-def test_deleted_records_are_skipped_with_a_warning(server, wadi, group, grouped, caplog):
+def test_a_group_skips_deleted_records_with_a_warning(server, wadi, group, caplog):
     topic, seen = spread(wadi, 1, 6), []
-    for record in wadi.consume(topic, group=group if grouped else None, until_end=True, max_records=1):
+    for record in wadi.consume(topic, group=group, until_end=True, max_records=1):
         seen.append(record.value)
         Wadi(server).call("DELETE", f"/v1/topics/{topic}/partitions/0/records?before=4")
     assert seen == [0, 4, 5]
     assert "offsets 1 to 3" in caplog.text
+
+
+def test_a_reader_with_no_group_fails_when_its_next_records_are_deleted(server, wadi):
+    topic = spread(wadi, 1, 6)
+    with pytest.raises(WadiError, match="offset_out_of_range"):
+        for _ in wadi.consume(topic, until_end=True, max_records=1):
+            Wadi(server).call("DELETE", f"/v1/topics/{topic}/partitions/0/records?before=4")
 
 
 @both_kinds

@@ -8,7 +8,7 @@ from typing import Any
 
 from ._api import Api, log, milliseconds, present
 from ._errors import WadiError
-from ._reading import Faults, Pacer, Start, TopicPartition, start_json, warn_expired
+from ._reading import Faults, Pacer, Start, TopicPartition, start_json
 from ._records import Record, read_record
 from ._stop import Stop
 
@@ -102,14 +102,9 @@ class Reader:
             self._refresh_at = 0
             return True
         # Moved to the back, so that all get turns when one fetch cannot name them all.
-        at = self._positions[key] = self._positions.pop(key)
+        self._positions[key] = self._positions.pop(key)
         if error:
-            offset = at.get("offset")
-            if error["code"] == "offset_out_of_range" and isinstance(offset, int) and offset < error["start_offset"]:
-                warn_expired(topic, partition, offset, error["start_offset"])
-                self._positions[key] = {"offset": "earliest"}
-            else:
-                failed.append(fetched)
+            failed.append(fetched)
             return True
         end = self._ends.get(key, fetched["end_offset"])
         self._records.extend([read_record(topic, partition, one) for one in fetched["records"] if one["offset"] < end])
