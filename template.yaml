@@ -228,8 +228,9 @@ Conditions:
   FeedsIntake: !Equals [!Ref Intake, "true"]
   HasIntakeSources: !And [!Condition HasIntake, !Not [!Equals [!Join ["", !Ref IntakeSources], ""]]]
   HasFanOut: !Equals [!Ref FanOut, "true"]
-  HasTriggerArns: !Not [!Equals [!Join ["", !Ref TriggerArns], ""]]
-  HasTriggers: !Or [!Condition HasTriggerArns, !Not [!Equals [!Join ["", !Ref TriggerUrls], ""]]]
+  # MiniStack takes a condition with Join for true, so these go by each list's first entry.
+  HasTriggerArns: !Not [!Equals [!Select [0, !Ref TriggerArns], ""]]
+  HasTriggers: !Or [!Condition HasTriggerArns, !Not [!Equals [!Select [0, !Ref TriggerUrls], ""]]]
   HasTableStream: !Or [!Condition HasFanOut, !Condition HasTriggers]
   IsOnDemand: !Equals [!Ref StreamShards, 0]
   CapsProduce: !Not [!Equals [!Ref ProduceConcurrency, 0]]
