@@ -52,6 +52,12 @@ pub async fn live_topic(log: &Log, name: &str) -> Result<Option<Arc<Topic>>> {
     if_exists(log.reload_topic(name).await)
 }
 
+/// The time since a record was written, or 0 if that cannot be told.
+pub async fn age_ms(log: &Log, topic: &str, partition: u32, offset: u64) -> Result<u64> {
+    let append_ms = if_readable(log.append_time(topic, partition, offset).await)?.flatten();
+    Ok(append_ms.map_or(0, |append_ms| (log.env().now_ms() - append_ms).max(0) as u64))
+}
+
 /// The partition's end, if `offset` lies past it. An end only rises, so the journal is read only if it seems to.
 pub async fn end_before(log: &Log, topic: &Topic, partition: u32, offset: u64) -> Result<Option<u64>> {
     let journal = log.journal(topic.journal_of(partition));

@@ -17,7 +17,7 @@ use super::roster::{Roster, advance};
 use super::stamps::Named;
 use crate::Groups;
 use crate::cas::CasRetry;
-use crate::start::{if_exists, if_readable, live_topic, resolve};
+use crate::start::{age_ms, if_exists, if_readable, live_topic, resolve};
 
 fn unknown_group(group: &str) -> Error {
     Error::new(Code::UnknownGroup, format!("group {group:?} does not exist"))
@@ -118,9 +118,7 @@ impl Groups {
     }
 
     async fn time_lag(&self, lag: &mut PartitionLag) -> Result<()> {
-        let append_ms = self.log.append_time(&lag.topic, lag.partition, lag.offset.unwrap_or(0)).await;
-        let append_ms = if_readable(append_ms)?.flatten();
-        lag.lag_ms = append_ms.map_or(0, |append_ms| (self.env().now_ms() - append_ms).max(0) as u64);
+        lag.lag_ms = age_ms(&self.log, &lag.topic, lag.partition, lag.offset.unwrap_or(0)).await?;
         Ok(())
     }
 

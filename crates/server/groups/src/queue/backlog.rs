@@ -9,7 +9,7 @@ use wadi_core::{concurrently, try_concurrently};
 
 use super::locks::{DELAYED, State};
 use super::{Queue, Queues};
-use crate::start::{if_readable, resolve};
+use crate::start::{age_ms, if_readable, resolve};
 
 /// A listing that would take longer leaves out the backlogs that it has not reached.
 const LISTING_MS: i64 = 10_000;
@@ -83,16 +83,11 @@ impl Queues {
             partitions.push(counts);
         }
         let behind = partitions.iter().filter(|counts| counts.offset < counts.end_offset);
-        let ages: Vec<_> = behind.map(|counts| self.age_ms(queue, counts.partition, counts.offset)).collect();
+        let ages: Vec<_> =
+            behind.map(|counts| age_ms(&self.log, queue.topic(), counts.partition, counts.offset)).collect();
         backlog.lag_ms = try_concurrently(64, ages).await?.into_iter().max().unwrap_or(0);
         let unread = if_readable(self.unread_letters(queue).await)?.flatten();
         backlog.dead_letters = unread.map_or(0, |letters| letters.count());
         Ok((backlog, partitions))
-    }
-
-    /// The time since a record was written.
-    pub(crate) async fn age_ms(&self, queue: &Queue, partition: u32, offset: u64) -> Result<u64> {
-        let append_ms = if_readable(self.log.append_time(queue.topic(), partition, offset).await)?.flatten();
-        Ok(append_ms.map_or(0, |append_ms| (self.env().now_ms() - append_ms).max(0) as u64))
     }
 }

@@ -15,6 +15,7 @@ use crate::queue::QueuePartitionRef;
 use crate::queue::dead::RANGES_MAX;
 use crate::queue::locks::{LockRange, Locks};
 use crate::queue::read::{Budget, ReadRecords};
+use crate::start::age_ms;
 
 /// What a lock lasts beyond the trigger's timeout, to read its records and settle them.
 pub const SPARE_MS: i64 = 20_000;
@@ -96,9 +97,9 @@ impl Worker {
         let (mut dying, mut reply) = (claim.dying, None);
         if let Some(first) = claim.locked.first() {
             let deliver = Box::pin(self.deliver(&lane.trigger, source, &claim.locked, until_ms));
-            let age = log.in_time(queues.age_ms(&queue, lane.partition, first.first));
-            let (delivered, age_ms) = futures::join!(deliver, age);
-            env.metrics.record(Metric::TriggerLagMs, age_ms.unwrap_or(0) as f64);
+            let age = log.in_time(age_ms(log, queue.topic(), lane.partition, first.first));
+            let (delivered, lag_ms) = futures::join!(deliver, age);
+            env.metrics.record(Metric::TriggerLagMs, lag_ms.unwrap_or(0) as f64);
             let outcome = delivered.unwrap_or_else(|error| {
                 let reply = Reply::Unavailable(Failure::new(shorten(&error.detail)));
                 Outcome { sent: Vec::new(), next_offset: 0, reply }

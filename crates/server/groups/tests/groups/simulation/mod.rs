@@ -9,6 +9,7 @@ mod together;
 mod transactions;
 mod triggers;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -17,13 +18,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use wadi_api::produce::Append;
+use wadi_api::queue::headers;
 use wadi_api::topic::{Cleanup, TopicSettings};
-use wadi_api::{Code, Error, NewRecord, Result};
+use wadi_api::{Code, Error, NewRecord, Record, Result};
 use wadi_core::{Log, Options};
 use wadi_groups::Groups;
 use wadi_sim::{Faults, Instance, Latency, Limits, World};
 
-use crate::support::{grow, sleep_ms};
+use crate::support::{grow, header, sleep_ms};
 
 const SEEDS: u64 = 8;
 const STORM_MS: i64 = 40_000;
@@ -36,6 +38,22 @@ fn for_each_seed<F: Future<Output = u64>>(scenario: impl Fn(Arc<Sim>) -> F) -> u
 
 fn for_seeds<F: Future<Output = u64>>(count: u64, scenario: impl Fn(Arc<Sim>) -> F) -> u64 {
     wadi_sim::seeds(count).map(|seed| wadi_sim::run(async { scenario(Sim::new(seed).await).await })).sum()
+}
+
+/// A record's partition and offset.
+type Place = (u32, u64);
+
+/// Where the letters came from. Each must copy its record, be its only one, and have a cause that `is_deserved` accepts.
+fn check_letters(log: &[Vec<Record>], letters: &[Record], is_deserved: impl Fn(&Record) -> bool) -> BTreeSet<Place> {
+    let mut dead = BTreeSet::new();
+    for letter in letters {
+        let [partition, offset] = [headers::PARTITION, headers::OFFSET].map(|key| header(letter, key).unwrap());
+        let place: Place = (partition.parse().unwrap(), offset.parse().unwrap());
+        assert!(dead.insert(place), "{place:?} was dead-lettered twice");
+        assert_eq!(letter.value, log[place.0 as usize][place.1 as usize].value);
+        assert!(is_deserved(letter), "{place:?} died early, or for no reason");
+    }
+    dead
 }
 
 struct Sim {

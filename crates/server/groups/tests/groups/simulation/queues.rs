@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use wadi_api::queue::{Receive, SettleOptions, headers};
 use wadi_groups::Queue;
 
-use super::{LEASE_MS, Sim, for_each_seed, for_seeds};
+use super::{LEASE_MS, Place, Sim, check_letters, for_each_seed, for_seeds};
 use crate::queues::queue;
 use crate::retries::named;
 use crate::support::{Services, header, read, sleep_ms, text};
@@ -15,8 +15,6 @@ use crate::support::{Services, header, read, sleep_ms, text};
 const MAX_DELIVERIES: u8 = 4;
 /// The most by which two instances' clocks differ.
 const SKEW_MS: i64 = 4_000;
-
-type Place = (u32, u64);
 
 #[derive(Default)]
 struct History {
@@ -112,15 +110,9 @@ fn every_record_is_accepted_or_dead_lettered() {
         sim.calm(sim.storm(worker).await, worker, is_drained).await;
 
         let (log, letters) = (read(&sim.observer, "t").await, read(&sim.observer, "q.dead").await.concat());
-        let mut dead = BTreeSet::new();
-        for letter in &letters {
-            let [partition, offset] = [headers::PARTITION, headers::OFFSET].map(|key| header(letter, key).unwrap());
-            let place: Place = (partition.parse().unwrap(), offset.parse().unwrap());
-            assert!(dead.insert(place), "{place:?} was dead-lettered twice");
-            assert_eq!(letter.value, log[place.0 as usize][place.1 as usize].value);
-            let is_spent = header(letter, headers::DELIVERIES) == Some(MAX_DELIVERIES.to_string());
-            assert!(is_spent || kind(&text(letter)) == 1, "{place:?} died early");
-        }
+        let dead = check_letters(&log, &letters, |letter| {
+            header(letter, headers::DELIVERIES) == Some(MAX_DELIVERIES.to_string()) || kind(&text(letter)) == 1
+        });
         let History { accepted, maybe_accepted, .. } = &*history.lock();
         assert!(accepted.is_disjoint(&dead));
         for (partition, records) in (0..).zip(&log) {

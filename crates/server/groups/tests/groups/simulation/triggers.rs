@@ -12,7 +12,7 @@ use wadi_api::queue::headers;
 use wadi_groups::trigger::{AllowedTargets, Failure, Reply, SWEEP_MINUTES, Worker};
 use wadi_sim::{Faults, Verdict};
 
-use super::{Sim, for_seeds};
+use super::{Place, Sim, check_letters, for_seeds};
 use crate::support::{create, header, read, sleep_ms, text};
 use crate::triggers::waking::notified;
 use crate::triggers::{Handler, Sent, failed, left, trigger, triggers};
@@ -20,8 +20,6 @@ use crate::triggers::{Handler, Sent, failed, left, trigger, triggers};
 const SEEDS: u64 = 3;
 const MAX_ATTEMPTS: u8 = 3;
 const TIMEOUT_MS: u64 = 1_000;
-
-type Place = (u32, u64);
 
 #[derive(Default)]
 struct History {
@@ -187,14 +185,7 @@ async fn scenario(sim: Arc<Sim>, is_ordered: bool) -> u64 {
     drain().await;
 
     let (log, letters) = (read(&sim.observer, "t").await, read(&sim.observer, "hook.dead").await.concat());
-    let mut dead = BTreeSet::new();
-    for letter in &letters {
-        let [partition, offset] = [headers::PARTITION, headers::OFFSET].map(|key| header(letter, key).unwrap());
-        let place: Place = (partition.parse().unwrap(), offset.parse().unwrap());
-        assert!(dead.insert(place), "{place:?} was dead-lettered twice");
-        assert_eq!(letter.value, log[place.0 as usize][place.1 as usize].value);
-        assert!(is_poison(letter) && header(letter, headers::ERROR).is_some(), "{place:?} died for no reason");
-    }
+    check_letters(&log, &letters, |letter| is_poison(letter) && header(letter, headers::ERROR).is_some());
     for (partition, records) in (0..).zip(&log) {
         for place in records.iter().map(|record| (partition, record.offset)) {
             assert!(history.lock().accepted.contains(&place), "{place:?} was skipped");
